@@ -1,0 +1,29 @@
+"""Errors that a user can act on. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+NOT_THE_COMMAND = 125
+"""The exit status of any failure that is not the command's own, as with `docker run`."""
+
+
+class ShimError(Exception):
+    """The base of every error that condor-shim raises on purpose."""
+
+
+class InvalidInputError(ShimError):
+    """A task, table, flag or setting cannot be used as written."""
+
+
+class StoreError(ShimError):
+    """The S3 store refused a request or could not be reached."""
+
+
+class SchedulerError(ShimError):
+    """HTCondor, or the local container runtime, refused a request or could not be reached."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest known word, with a leading space; or nothing."""
+    nearest = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
