@@ -1,6 +1,6 @@
 """Errors that a user can act on. Each message names the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 NOT_THE_COMMAND = 125
@@ -27,3 +27,13 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest known word, with a leading space; or nothing."""
     nearest = get_close_matches(word, list(known), n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def refuse_all(problems: Sequence[str], most: int = 20) -> None:
+    """Raise one error that lists the problems, if there are any, so that they can be fixed in one go."""
+    if len(problems) == 1:
+        raise InvalidInputError(problems[0])
+    if problems:
+        rest = [f"... and {len(problems) - most} more"] if len(problems) > most else []
+        heading = f"{len(problems)} problems; nothing was submitted:"
+        raise InvalidInputError("\n  ".join([heading, *problems[:most], *rest]))

@@ -1,0 +1,66 @@
+"""Messages on stderr: plain sentences by default, JSON on request, and never a secret."""
+
+import json
+import logging
+import sys
+from typing import Literal
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger, WrappedLogger
+
+from shim.task.names import looks_secret
+
+MASK = "***"
+_MIN_SECRET_LENGTH = 6  # masking "1" or "true" everywhere would garble every message
+_secrets: set[str] = set()
+
+
+def hide(*secrets: str | None) -> None:
+    """Mask these values in every later message."""
+    _secrets.update(secret for secret in secrets if secret and len(secret) >= _MIN_SECRET_LENGTH)
+
+
+def masked(text: str) -> str:
+    for secret in tuple(_secrets):
+        text = text.replace(secret, MASK)
+    return text
+
+
+class _Output:
+    """The process's choice of format and level. It leaves an application's own structlog setup alone."""
+
+    format = "text"
+    level = logging.INFO
+
+    def msg(self, line: str) -> None:
+        print(line, file=sys.stderr, flush=True)  # looked up each time, since a live display redirects it
+
+    debug = info = warning = error = msg
+
+
+_output = _Output()
+
+
+def configure(log_format: Literal["text", "json"], level: str) -> None:
+    _output.format, _output.level = log_format, logging.getLevelNamesMapping()[level.upper()]
+
+
+def _mask(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
+    return {key: MASK if looks_secret(key) else masked(v) if isinstance(v, str) else v for key, v in event.items()}
+
+
+def _render(_: WrappedLogger, level: str, event: EventDict) -> str:
+    if logging.getLevelNamesMapping()[level.upper()] < _output.level:
+        raise structlog.DropEvent
+    if _output.format == "json":
+        return json.dumps(event, default=str)
+    if level == "debug":
+        return " ".join(f"{key}={value}" for key, value in event.items())
+    return {"warning": "warning: ", "error": "shim: "}.get(level, "") + str(event["event"])
+
+
+log: FilteringBoundLogger = structlog.wrap_logger(
+    _output,
+    processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper(fmt="iso"), _mask, _render],
+    wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
+)

@@ -1,0 +1,51 @@
+"""What kind of image a name stands for, which decides the runtimes that can run it."""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+Runtime = Literal["any", "docker", "apptainer"]
+
+_REFERENCE = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?", re.ASCII)
+_URL = re.compile(r"(oras|https?|osdf|pelican|file)://[A-Za-z0-9_./:=@+%~-]+")
+_PATH = re.compile(r"[\w./:=@+ -]+")
+
+
+class ImageKind(StrEnum):
+    REGISTRY = "registry"  # either runtime pulls it
+    URL = "url"  # the worker downloads it, for Apptainer
+    LOCAL = "local"  # a SIF or a directory that HTCondor sends from the submit host
+    WORKER = "worker"  # already on the worker
+
+
+@dataclass(frozen=True)
+class Image:
+    kind: ImageKind
+    location: str
+
+    @property
+    def canonical(self) -> str:
+        return f"docker://{self.location}" if self.kind is ImageKind.REGISTRY else self.location
+
+    @staticmethod
+    @lru_cache(maxsize=256)
+    def parse(name: str) -> "Image":
+        if _URL.fullmatch(name):
+            return Image(ImageKind.URL, name)
+        if name.startswith("/") and _PATH.fullmatch(name):
+            return Image(ImageKind.WORKER if name.startswith("/cvmfs/") else ImageKind.LOCAL, name)
+        if _REFERENCE.fullmatch(reference := name.removeprefix("docker://")):
+            return Image(ImageKind.REGISTRY, reference)
+        raise ValueError(
+            f"{name!r} is not an image that HTCondor can be given. Use name:tag, docker://, oras://, "
+            "or a .sif file, URL or directory whose name has only letters, digits and . _ - + = @"
+        )
+
+
+def canonical_image(name: str) -> str:
+    """Spell an image so that it means the same in any directory. HTCondor would take `alpine:3` for a path."""
+    is_path = "://" not in name and (name.startswith((".", "/", "~")) or name.endswith((".sif", "/")))
+    return Image.parse(str(Path(name).expanduser().absolute()) if is_path else name).canonical

@@ -1,0 +1,150 @@
+"""The task: everything that one run of one command needs, validated once."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
+
+from shim.errors import InvalidInputError
+from shim.task import names
+from shim.task.base import Frozen, FrozenDict, FrozenMapping, explain
+from shim.task.image import Image, ImageKind, Runtime, canonical_image
+from shim.task.paths import Input, Mount, Output
+from shim.task.site_keys import SiteKeys
+from shim.task.units import Duration, Size
+
+MAX_WORD_BYTES = 128 * 1024 - 1  # Linux's limit on one argument or variable
+
+
+def _word(text: str) -> str:
+    if "\0" in text or len(text.encode(errors="surrogatepass")) > MAX_WORD_BYTES:
+        raise ValueError("a program cannot be given a NUL or more than 128 KB in one value. Put it in an input file.")
+    return text
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError(f"{name.partition('=')[0]!r} cannot name a variable. Use letters, digits and _ alone.")
+    return name
+
+
+def _number_as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _shell_string(command: Any) -> Any:
+    return ("sh", "-c", command) if isinstance(command, str) else command
+
+
+Word = Annotated[str, BeforeValidator(_number_as_text), AfterValidator(_word)]
+Variable = Annotated[str, AfterValidator(_variable)]
+AbsolutePath = Annotated[str, AfterValidator(names.absolute_path)]
+
+
+class Task(Frozen):
+    """One command in one container. `docs/tasks.md` describes each field."""
+
+    name: Annotated[str, AfterValidator(names.task_name)] | None = None
+    image: Annotated[str, AfterValidator(canonical_image)] | None = None
+    runtime: Runtime = "any"
+    command: Annotated[tuple[Word, ...], BeforeValidator(_shell_string), Field(min_length=1)]
+    env: Annotated[dict[Variable, Word], AfterValidator(FrozenDict)] = FrozenDict()
+    secrets: tuple[Variable, ...] = ()
+    inputs: tuple[Input, ...] = ()
+    outputs: tuple[Output, ...] = ()
+    mounts: tuple[Mount, ...] = ()
+    scratch: tuple[AbsolutePath, ...] = ()
+    workdir: Annotated[str, AfterValidator(names.s3_prefix)] | None = None
+    workdir_at: AbsolutePath | None = None
+    cwd: Literal["/"] | AbsolutePath | None = None
+    cpus: int = Field(default=1, ge=1, le=10_000)
+    memory: Size | None = None
+    disk: Size | None = None
+    gpus: int = Field(default=0, ge=0, le=1000)
+    time: Duration | None = None
+    retries: int = Field(default=0, ge=0, le=100)
+    submit: SiteKeys = FrozenDict()
+    export_credentials: bool = False
+    own_markers: bool = False
+    secret_env: FrozenMapping[SecretStr] = Field(default=FrozenDict(), exclude=True, repr=False)
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            raise InvalidInputError(explain(error, Task.model_fields)) from None
+
+    def replace(self, **changes: Any) -> "Task":
+        """A validated copy with some fields changed."""
+        return Task(**{**self.model_dump(exclude_defaults=True), "secret_env": self.secret_env, **changes})
+
+    @property
+    def container(self) -> Image | None:
+        return Image.parse(self.image) if self.image else None
+
+    @property
+    def scratch_directories(self) -> tuple[str, ...]:
+        """The outermost absolute paths that the runtime must make writable."""
+        wanted = {*self.scratch, *(mount.target for mount in self.mounts if mount.is_s3)}
+        wanted |= {self.workdir_at} if self.workdir_at else set()
+        roots = wanted | {"/tmp", "/var/tmp"}  # HTCondor always provides these two
+        outermost = (path for path in wanted if roots.isdisjoint(map(str, PurePosixPath(path).parents)))
+        return tuple(sorted(set(outermost) - {"/tmp", "/var/tmp"}))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _set_secrets_aside(cls, fields: Any) -> Any:
+        """Keep a variable that is named like a secret out of `env`, and so out of every dump and record."""
+        env = fields.get("env")
+        hidden = {name: env[name] for name in env if names.looks_secret(str(name))} if isinstance(env, dict) else {}
+        listed = fields.get("secrets", ())
+        if not hidden or not isinstance(listed, list | tuple):
+            return fields
+        return {
+            **fields,
+            "env": {name: value for name, value in env.items() if name not in hidden},
+            "secrets": [*listed, *(name for name in hidden if name not in listed)],
+            "secret_env": {**fields.get("secret_env", {}), **{name: _word(str(v)) for name, v in hidden.items()}},
+        }
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if self.runtime == "docker" and self.container and self.container.kind is not ImageKind.REGISTRY:
+            raise ValueError(f"Docker cannot run {self.image}. Use --runtime apptainer, or an image in a registry.")
+        _refuse_overlap("inputs", [source.name for source in self.inputs])
+        _refuse_overlap("outputs", [o.pattern for o in self.outputs if not (o.is_glob or o.destination)])
+        _refuse_overlap("mounts", [mount.target for mount in self.mounts])
+        for path in self.scratch_directories:
+            if not re.fullmatch(r"[A-Za-z0-9_./=@+-]+", path):
+                raise ValueError(f"HTCondor cannot make the directory {path!r}. Use letters, digits and . _ - + = @")
+        return self
+
+
+def _refuse_overlap(what: str, paths: Sequence[str]) -> None:
+    ordered = sorted(paths, key=lambda path: path.split("/"))
+    for outer, inner in pairwise(ordered):
+        if names.is_within(inner, outer):
+            raise ValueError(f"{what} {outer!r} and {inner!r} overlap. Rename one, or name only the outer one.")
+
+
+def check_together(tasks: Iterable[Task]) -> list[str]:
+    """What stops these named tasks from sharing a run: the same name, work directory or output address."""
+    claims: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for task in tasks:
+        name = task.name or ""
+        claims["the name", name].append(name)
+        if task.workdir:
+            claims["the work directory", task.workdir].append(name)
+        for output in task.outputs:
+            if output.destination and not output.is_glob:
+                last = PurePosixPath(output.pattern).name if output.destination.endswith("/") else ""
+                claims["the output", output.destination + last].append(name)
+    return [
+        f"{', '.join(owners[:5])}: {len(owners)} tasks share {what} {value!r}. Give each its own."
+        for (what, value), owners in claims.items()
+        if len(owners) > 1
+    ]

@@ -1,0 +1,90 @@
+"""Which names every supported store, and the job's line files, can hold."""
+
+import re
+from pathlib import PurePosixPath
+
+S3 = "s3://"
+MARKERS = frozenset({".command.begin", ".command.out", ".command.err", ".command.log", ".exitcode"})
+PRIVATE = ".shim"
+MAX_SEGMENT_BYTES = 245  # s5cmd adds a ten-byte suffix while it downloads, and Linux allows 255
+MAX_KEY_BYTES = 1024
+
+PLAIN = re.compile(r"[A-Za-z0-9_./:=@+,-]*")
+"""Text that means nothing to the submit language or to a shell."""
+
+_UNSTORABLE = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,254}")
+_SECRET_WORD = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)", re.I)
+
+
+def looks_secret(variable: str) -> bool:
+    return bool(_SECRET_WORD.search(variable))
+
+
+def is_reserved(path: str) -> bool:
+    """Whether a path in a work directory is a marker or a record, and so never an input or an output."""
+    return path in MARKERS or path.partition("/")[0] == PRIVATE
+
+
+def check_key(key: str) -> str:
+    """Refuse a slash-separated name that would escape its directory, or that stores treat differently."""
+    if found := _UNSTORABLE.search(key):
+        raise ValueError(f"{key!r} holds {found[0]!r}, which not every store can keep. Rename it.")
+    if len(key.encode()) > MAX_KEY_BYTES:
+        raise ValueError(f"{key[:40]!r}... is longer than {MAX_KEY_BYTES} bytes. Shorten it.")
+    for segment in key.split("/"):
+        if segment.strip() in ("", ".", ".."):
+            raise ValueError(f"{key!r} has an empty, '.' or '..' part. Use a plain path that stays in its directory.")
+        if len(segment.encode()) > MAX_SEGMENT_BYTES:
+            raise ValueError(f"{segment[:40]!r}... is longer than {MAX_SEGMENT_BYTES} bytes. Shorten it.")
+    return key
+
+
+def relative_path(path: str) -> str:
+    """Normalise a path inside the working directory: `./out//a.txt` is `out/a.txt`."""
+    if path.startswith("/"):
+        raise ValueError(f"{path!r} is absolute. Give a path inside the task's working directory.")
+    path = check_key(str(PurePosixPath(path)))
+    if is_reserved(path):
+        raise ValueError(f"{path!r} is one of the shim's own markers. Choose another name.")
+    return path
+
+
+def absolute_path(path: str) -> str:
+    if not path.startswith("/") or not path.strip("/"):
+        raise ValueError(f"{path!r} is not an absolute path below /. Write it like /data.")
+    return "/" + check_key(str(PurePosixPath(path.lstrip("/"))))
+
+
+def is_within(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+def split_url(url: str) -> tuple[str, str]:
+    bucket, _, key = url.removeprefix(S3).partition("/")
+    return bucket, key
+
+
+def s3_url(url: str) -> str:
+    bucket, key = split_url(url)
+    if not url.startswith(S3) or not _BUCKET.fullmatch(bucket):
+        raise ValueError(f"{url!r} is not an S3 address. Write it like s3://bucket/path.")
+    if key:
+        check_key(key.removesuffix("/"))
+    return url if key else f"{S3}{bucket}/"
+
+
+def s3_prefix(url: str) -> str:
+    return s3_url(url.rstrip("/") + "/")
+
+
+def task_name(name: str) -> str:
+    if "/" in name or name.startswith(".") or name != name.strip():
+        raise ValueError(f"{name!r} cannot name a task. Leave out slashes, a leading dot and outer spaces.")
+    return check_key(name)
+
+
+def run_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}", name):
+        raise ValueError(f"{name!r} cannot name a run. Use up to 128 letters, digits and _ . + -")
+    return name
