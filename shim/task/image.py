@@ -7,8 +7,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+from shim.task.paths import anchored_source
+
 Runtime = Literal["any", "docker", "apptainer"]
 
+_HERE = Path()
 _REFERENCE = re.compile(r"([\w.-]+(:\d+)?/)?[a-z0-9][a-z0-9._/-]*(:\w[\w.-]*)?(@sha256:[0-9a-f]{64})?", re.ASCII)
 _URL = re.compile(r"(oras|https?|osdf|pelican|file)://[A-Za-z0-9_./:=@+%~-]+")
 _PATH = re.compile(r"[\w./:=@+ -]+")
@@ -45,7 +48,12 @@ class Image:
         )
 
 
+def anchored_image(name: str, directory: Path) -> str:
+    """An image as it was named in `directory`: a path becomes absolute, and any other name stays."""
+    is_path = "://" not in name and (name.startswith((".", "/", "~")) or name.endswith((".sif", "/")))
+    return anchored_source(name, directory) if is_path else name
+
+
 def canonical_image(name: str) -> str:
     """Spell an image so that it means the same in any directory. HTCondor would take `alpine:3` for a path."""
-    is_path = "://" not in name and (name.startswith((".", "/", "~")) or name.endswith((".sif", "/")))
-    return Image.parse(str(Path(name).expanduser().absolute()) if is_path else name).canonical
+    return Image.parse(anchored_image(name, _HERE)).canonical

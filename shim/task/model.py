@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
@@ -27,7 +27,7 @@ def _word(text: str) -> str:
 
 
 def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+    if not names.VARIABLE.fullmatch(name):
         raise ValueError(f"{name.partition('=')[0]!r} cannot name a variable. Use letters, digits and _ alone.")
     return name
 
@@ -131,20 +131,25 @@ def _refuse_overlap(what: str, paths: Sequence[str]) -> None:
             raise ValueError(f"{what} {outer!r} and {inner!r} overlap. Rename one, or name only the outer one.")
 
 
+def claims(task: Task) -> Iterator[tuple[str, str]]:
+    """What a named task cannot share with another in its run: its name, work directory and output addresses."""
+    yield "the name", task.name or ""
+    if task.workdir:
+        yield "the work directory", task.workdir
+    for output in task.outputs:
+        if output.destination and not output.is_glob:
+            last = output.pattern.rpartition("/")[2] if output.destination.endswith("/") else ""
+            yield "the output", output.destination + last
+
+
 def check_together(tasks: Iterable[Task]) -> list[str]:
-    """What stops these named tasks from sharing a run: the same name, work directory or output address."""
-    claims: dict[tuple[str, str], list[str]] = defaultdict(list)
+    """What stops these named tasks from sharing a run."""
+    owners_of: dict[tuple[str, str], list[str]] = defaultdict(list)
     for task in tasks:
-        name = task.name or ""
-        claims["the name", name].append(name)
-        if task.workdir:
-            claims["the work directory", task.workdir].append(name)
-        for output in task.outputs:
-            if output.destination and not output.is_glob:
-                last = PurePosixPath(output.pattern).name if output.destination.endswith("/") else ""
-                claims["the output", output.destination + last].append(name)
+        for claim in claims(task):
+            owners_of[claim].append(task.name or "")
     return [
         f"{', '.join(owners[:5])}: {len(owners)} tasks share {what} {value!r}. Give each its own."
-        for (what, value), owners in claims.items()
+        for (what, value), owners in owners_of.items()
         if len(owners) > 1
     ]

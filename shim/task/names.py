@@ -12,6 +12,8 @@ MAX_KEY_BYTES = 1024
 PLAIN = re.compile(r"[A-Za-z0-9_./:=@+,-]*")
 """Text that means nothing to the submit language or to a shell."""
 
+VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
 _UNSTORABLE = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,254}")
 _SECRET_WORD = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)", re.I)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, model_validator
@@ -13,12 +13,20 @@ from shim.task.base import Frozen
 GLOB = re.compile(r"[*?\[]")
 
 
+def anchored_source(source: str, directory: Path | str) -> str:
+    """A source as it was named in `directory`: a local path becomes absolute, and an address stays."""
+    if "://" in source or not source:
+        return source
+    # Unlike pathlib, these keep a link's name, and leave alone a ~ that names no user.
+    return os.path.abspath(os.path.join(directory, os.path.expanduser(source)))  # noqa: PTH100, PTH111, PTH118
+
+
 def _source(source: str) -> str:
     if "://" in source:
         return names.s3_url(source)
     if not source or "\0" in source:
         raise ValueError(f"{source!r} is not a path. Give a local path or an s3:// address.")
-    return os.path.abspath(Path(source).expanduser())  # noqa: PTH100 - unlike resolve(), it keeps a link's name
+    return anchored_source(source, "")
 
 
 class Input(Frozen):
@@ -27,16 +35,20 @@ class Input(Frozen):
     source: Annotated[str, AfterValidator(_source)]
     name: Annotated[str, AfterValidator(names.relative_path)]
 
+    @staticmethod
+    def split(spec: str) -> dict[str, Any]:
+        named = re.fullmatch(r"([^:=]+)=(.*)", spec, re.S)
+        return {"name": named[1], "source": named[2]} if named else {"source": spec}
+
     @model_validator(mode="before")
     @classmethod
     def _parse(cls, given: Any) -> Any:
         if isinstance(given, os.PathLike):
             given = {"source": os.fspath(given)}
         elif isinstance(given, str):
-            named = re.fullmatch(r"([^:=]+)=(.*)", given, re.S)
-            given = {"name": named[1], "source": named[2]} if named else {"source": given}
+            given = cls.split(given)
         if isinstance(given, dict) and "name" not in given and isinstance(given.get("source"), str):
-            given = {**given, "name": PurePosixPath(_source(given["source"])).name}
+            given = {**given, "name": _source(given["source"]).rstrip("/").rpartition("/")[2]}
         return given
 
     @property
@@ -49,24 +61,27 @@ class Output(Frozen):
 
     pattern: Annotated[str, AfterValidator(names.relative_path)]
     destination: Annotated[str, AfterValidator(names.s3_url)] | None = None
+    literal: bool = False  # the pattern is one name, even if it holds * ? or [
+
+    @staticmethod
+    def split(spec: str) -> dict[str, Any]:
+        parts = re.fullmatch(r"(.*?)=(\w+://.*)", spec, re.S) or re.fullmatch(r"(.*?)=(\{\{.*)", spec, re.S)
+        return {"pattern": parts[1], "destination": parts[2]} if parts else {"pattern": spec}
 
     @model_validator(mode="before")
     @classmethod
     def _parse(cls, given: Any) -> Any:
-        if not isinstance(given, str):
-            return given
-        pattern, redirected, rest = given.partition(f"={names.S3}")
-        return {"pattern": pattern, "destination": names.S3 + rest if redirected else None}
+        return cls.split(given) if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _refuse_recursive_glob(self) -> Self:
-        if "**" in self.pattern:
+        if "**" in self.pattern and not self.literal:
             raise ValueError(f"{self.pattern!r} uses **, which sh does not have. Name the directory instead.")
         return self
 
     @property
     def is_glob(self) -> bool:
-        return bool(GLOB.search(self.pattern))
+        return not self.literal and bool(GLOB.search(self.pattern))
 
 
 class Mount(Frozen):
@@ -76,15 +91,17 @@ class Mount(Frozen):
     target: Annotated[str, AfterValidator(names.absolute_path)]
     read_only: bool = False
 
+    @staticmethod
+    def split(spec: str) -> dict[str, Any]:
+        parts = re.fullmatch(r"(.+):((?:/(?!/)|\{\{)[^:]*)(?::(ro|rw))?", spec, re.S)
+        if not parts:
+            raise ValueError(f"{spec!r} is not a mount. Write it like s3://bucket/prefix:/data or /worker/dir:/data:ro")
+        return {"source": parts[1], "target": parts[2], "read_only": parts[3] == "ro"}
+
     @model_validator(mode="before")
     @classmethod
     def _parse(cls, given: Any) -> Any:
-        if not isinstance(given, str):
-            return given
-        parts = re.fullmatch(r"(.+):(/(?!/)[^:]*)(?::(ro|rw))?", given, re.S)
-        if not parts:
-            raise ValueError(f"{given!r} is not a mount. Write it like s3://bucket/prefix:/data or /worker/dir:/data:ro")
-        return {"source": parts[1], "target": parts[2], "read_only": parts[3] == "ro"}
+        return cls.split(given) if isinstance(given, str) else given
 
     @property
     def is_s3(self) -> bool:

@@ -22,7 +22,7 @@ def parse_size(text: object) -> int:
     match = _SIZE.fullmatch(str(text).strip())
     if not match:
         raise ValueError(f"{text!r} is not a size with a unit. Write it like 512M or 4G.")
-    size = float(match[1]) * 1024 ** "bkmgt".index((match[2] or "b").lower())
+    size: float = float(match[1]) * 1024 ** "bkmgt".index((match[2] or "b").lower())
     if not 0 < size <= _MAX_SIZE:
         raise ValueError(f"{text!r} is out of range. Give a size above 0 and up to 1024T.")
     return math.ceil(size)

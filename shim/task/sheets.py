@@ -1,0 +1,143 @@
+"""CSV and TSV as people save them: which separator, which line is the header, and the cells as text."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from shim.errors import InvalidInputError
+from shim.task.placeholders import column_key
+from shim.task.text import read_text, refusal
+from shim.task.units import MIB
+
+MAX_BYTES = 64 * MIB
+MAX_ROWS = 200_000
+MAX_COLUMNS = 1000
+_SAMPLED_ROWS = 50
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    header: Record
+    columns: list[str]  # as `column_key` spells them, or the column's number where it has no heading
+    rows: Iterator[Record]
+    has_title: bool
+
+
+def read_sheet(path: Path, wanted: Set[str]) -> Sheet:
+    """Open a table. The `wanted` columns help to tell its header from a title above it."""
+    text = read_text(path, MAX_BYTES)
+    separators = "\t,;|" if path.suffix.lower() in (".tsv", ".tab") else ",\t;|"
+    if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's own hint
+        separators, text = declared[1], text[declared.end() - 1 :]
+    samples = {separator: _sample(path, text, separator) for separator in separators}
+    separator = max(samples, key=lambda each: _fit(samples[each], wanted))
+    sample = samples[separator]
+    records = _records(path, text, separator)
+    if not sample:
+        next(records, None)  # raises, if it was a fault that left the sample empty
+        raise refusal(path, None, "is empty. Give it a header and a row for each task.")
+    position = _header_position(sample, wanted)
+    margin = min(next(i for i, cell in enumerate(record.cells) if cell) for record in sample[position:])
+    header = Record(sample[position].line, _trimmed(sample[position].cells)[margin:])
+    rows = _rows(path, islice(records, position + 1, None), margin, len(header.cells))
+    return Sheet(header, _columns(path, header), rows, has_title=position > 0)
+
+
+def _records(path: Path, text: str, separator: str) -> Iterator[Record]:
+    """The rows that hold anything. Spaces around a cell count only inside quotes."""
+    consumed: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for found in re.finditer(r".*\n|.+", text):
+            consumed.append(found[0])
+            yield found[0]
+
+    line = 1
+    try:
+        for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True):
+            raw = "".join(consumed)
+            if '"' in raw:
+                cells = [cell if '"{}"'.format(cell.replace('"', '""')) in raw else cell.strip() for cell in cells]
+            else:
+                cells = [cell.strip() for cell in cells]
+            if any(cell.strip() for cell in cells):
+                yield Record(line, cells)
+            line += len(consumed)
+            consumed.clear()
+    except csv.Error:
+        remedy = 'Put the whole cell in quotes, and write a quote inside it as "".'
+        raise refusal(path, line, f"a cell has a stray quote, or is over 128 KB. {remedy}") from None
+
+
+def _sample(path: Path, text: str, separator: str) -> list[Record]:
+    sample = []
+    try:
+        for record in islice(_records(path, text, separator), _SAMPLED_ROWS):
+            sample.append(record)
+    except InvalidInputError:
+        pass  # either the wrong separator, or a fault that is reported when the rows are read
+    return sample
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max(index for index, cell in enumerate(cells, 1) if cell)]
+
+
+def _filled(record: Record) -> int:
+    return sum(map(bool, record.cells))
+
+
+def _fit(sample: list[Record], wanted: Set[str]) -> tuple[int, bool, int, int]:
+    """How well a separator explains the first rows: the wanted columns, then rows as wide as their header."""
+    if not sample:
+        return -1, False, 0, 0
+    header, *rows = sample[_header_position(sample, wanted) :]
+    found = len(wanted & set(map(column_key, header.cells)))
+    return found, _filled(header) > 1, sum(len(row.cells) == len(header.cells) for row in rows), _filled(header)
+
+
+def _header_position(sample: list[Record], wanted: Set[str]) -> int:
+    """The first row with the most wanted columns; where none has any, the first that is no title or comment."""
+    found = [len(wanted & set(map(column_key, record.cells))) for record in sample]
+    if max(found) and max(found) == len(wanted):
+        return found.index(max(found))
+    usual_width = Counter(len(record.cells) for record in reversed(sample)).most_common(1)[0][0]
+    for position, record in enumerate(sample[:-1]):
+        is_narrow = len(record.cells) < usual_width
+        stands_apart = record.cells[0].startswith("#") or sample[position + 1].line > record.line + 1
+        is_title = (_filled(record) == 1 and _filled(sample[-1]) > 1) or (is_narrow and stands_apart)
+        if not is_title:
+            return position
+    return 0
+
+
+def _columns(path: Path, header: Record) -> list[str]:
+    if len(header.cells) > MAX_COLUMNS:
+        raise refusal(path, header.line, f"has more than {MAX_COLUMNS} columns. Keep those that the tasks need.")
+    columns = [column_key(heading) or str(number) for number, heading in enumerate(header.cells, 1)]
+    for column, count in Counter(columns).items():
+        if count > 1:
+            raise refusal(path, header.line, f"{count} columns are named {column!r}. Give each its own heading.")
+    return columns
+
+
+def _rows(path: Path, records: Iterator[Record], margin: int, width: int) -> Iterator[Record]:
+    """The rows, without comments and the empty cells on either side of the header's."""
+    for count, (line, cells) in enumerate(records, 1):
+        if count > MAX_ROWS:
+            raise refusal(path, line, f"has more than {MAX_ROWS:,} rows. Split it into several runs.")
+        if len(cells) < width and cells[0].startswith("#"):
+            continue
+        if any(cells[:margin]):
+            raise refusal(path, line, "has a cell to the left of the header's first. Give that column a heading.")
+        yield Record(line, cells[margin:] if any(cells[margin + width :]) else cells[margin : margin + width])

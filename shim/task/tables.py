@@ -1,0 +1,87 @@
+"""One task for each row of a table."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from shim.errors import InvalidInputError, did_you_mean
+from shim.logs import log
+from shim.task.model import Task, claims
+from shim.task.sheets import Record, Sheet, read_sheet
+from shim.task.templates import TaskTemplate, columns_in
+from shim.task.text import refusal
+
+
+@dataclass
+class Rows:
+    """The tasks of the good rows, and what is wrong with the others."""
+
+    tasks: list[Task] = field(default_factory=list)
+    lines: dict[str, int] = field(default_factory=dict)  # from a task's name to its line in the file
+    problems: list[str] = field(default_factory=list)
+
+
+def expand(fields: Mapping[str, Any], table: Path, only: Collection[str] = ()) -> Rows:
+    """Fill the fields from each row, or from the rows named in `only`. A fault of the whole table is raised."""
+    sheet = _open(table, columns_in(fields))
+    template = TaskTemplate(fields, sheet.columns)
+    rows, only = Rows(), frozenset(only)
+    seen: dict[str, int] = {}
+    claimed: dict[tuple[str, str], int] = {}
+    for record in sheet.rows:
+        cells = dict.fromkeys(sheet.columns, "") | dict(zip(sheet.columns, record.cells, strict=False))
+        name = template.name.fill(cells)
+        first_line = seen.setdefault(name, record.line)
+        if only and name not in only:
+            continue
+        try:
+            _check_shape(record, sheet.header)
+            if not name:
+                raise InvalidInputError("the cell that names the task is empty. Fill it in.")
+            if first_line != record.line:
+                raise InvalidInputError(f"row {first_line} has the same name. Give each row its own.")
+            task = template.task(cells)
+            _claim(task, record.line, claimed)
+        except InvalidInputError as error:
+            rows.problems.append(f"row {record.line} ({_shown(name)}): {error}")
+        else:
+            rows.tasks.append(task)
+            rows.lines[name] = record.line
+    if not seen:
+        raise refusal(table, sheet.header.line, "is a header with no rows below it. Add a row for each task.")
+    for name in sorted(only - seen.keys()):
+        raise refusal(table, None, f"no row is named {name!r}.{did_you_mean(name, seen) or ' Check --only.'}")
+    return rows
+
+
+def _open(table: Path, wanted: set[str]) -> Sheet:
+    sheet = read_sheet(table, wanted)
+    for column in sorted(wanted.difference(sheet.columns)):
+        remedy = did_you_mean(column, sheet.columns) or f" Use one of {_shown(', '.join(sheet.columns), 300)}."
+        raise refusal(table, sheet.header.line, f"the header has no column {column!r}.{remedy}")
+    if sheet.has_title:
+        log.info(f"{table}: taking line {sheet.header.line} as the header, and skipping what is above it.")
+    return sheet
+
+
+def _check_shape(record: Record, header: Record) -> None:
+    found, expected = len(record.cells), len(header.cells)
+    if found != expected:
+        remedy = "Quote a cell that holds the separator." if found > expected else "Add the missing ones."
+        raise InvalidInputError(f"the header has {expected} cells, and this row {found}. {remedy}")
+    if record.cells == header.cells:
+        raise InvalidInputError("this row repeats the header. Remove it.")
+
+
+def _claim(task: Task, line: int, claimed: dict[tuple[str, str], int]) -> None:
+    for claim in claims(task):
+        what, value = claim
+        if claim in claimed:
+            raise InvalidInputError(f"row {claimed[claim]} also has {what} {value!r}. Put a {{{{column}}}} in it.")
+        if what != "the name":  # checked for every row, even one that makes no task
+            claimed[claim] = line
+
+
+def _shown(text: str, most: int = 80) -> str:
+    return text if text.isprintable() and len(text) <= most else repr(text[:most])
