@@ -1,0 +1,70 @@
+"""`shim sandbox`: a private MinIO and HTCondor pool on this machine."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from shim import sandbox
+from shim.logs import log
+from shim.sandbox.host import default_directory
+from shim.task.units import parse_size
+
+directory_option = click.option(
+    "--dir",
+    "directory",
+    type=click.Path(file_okay=False, path_type=Path),
+    help=f"Where the sandbox lives. Each directory holds its own.  [default: {default_directory()}]",
+)
+
+
+def _mebibytes(size: str) -> int:
+    return max(1, parse_size(size) // 2**20)
+
+
+@click.group("sandbox")
+def command() -> None:
+    """Start or stop a private MinIO and HTCondor pool, on loopback."""
+
+
+@command.command(context_settings={"show_default": True})
+@directory_option
+@click.option(
+    "--htcondor",
+    default="auto",
+    metavar="auto|25|23.9|none|PATH",
+    help="The installed HTCondor, or else Debian's 25; a series from Debian; no pool; or the path of a condor_master.",
+)
+@click.option("--docker/--no-docker", default=True, help="Offer Docker beside Apptainer, if an engine can be had.")
+@click.option("--fuse", is_flag=True, help="Let jobs mount FUSE file systems.")
+@click.option("--volumes", is_flag=True, help="Let jobs mount two of the worker's directories.")
+@click.option("--cpus", type=click.IntRange(min=1), default=4, help="The CPUs that the worker advertises.")
+@click.option("--memory", type=_mebibytes, default="8G", metavar="SIZE", help="The memory that it advertises.")
+def up(directory: Path | None, htcondor: str, docker: bool, fuse: bool, volumes: bool, cpus: int, memory: int) -> None:
+    """Start the sandbox, unless it is running."""
+    options = sandbox.Options(
+        htcondor=htcondor, docker=docker, fuse=fuse, volumes=volumes, cpus=cpus, memory_mib=memory
+    )
+    running = sandbox.up(directory, options)
+    log.info(f"MinIO is at {running.store.endpoint}")
+    if running.collector:
+        runtimes = "Docker and Apptainer" if running.engine else "Apptainer"
+        log.info(f"HTCondor {running.htcondor_version} is at {running.collector}, with {runtimes}")
+    else:
+        log.info("there is no HTCondor pool, so tasks will run on the local backend")
+    where = f" --dir {shlex.quote(str(running.directory))}" if directory else ""
+    log.info(f'to use the sandbox: eval "$(shim sandbox env{where})"')
+
+
+@command.command()
+@directory_option
+def env(directory: Path | None) -> None:
+    """Print the shell commands that select the sandbox."""
+    click.echo(sandbox.attach(directory).shell_script())
+
+
+@command.command()
+@directory_option
+def down(directory: Path | None) -> None:
+    """Stop the sandbox and its jobs. Its objects and logs stay."""
+    log.info("the sandbox has stopped" if sandbox.down(directory) else "no sandbox was running")

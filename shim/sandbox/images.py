@@ -1,0 +1,72 @@
+"""Images made without a public registry: a directory tree, which becomes a SIF file or a Docker image."""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from shim import conda
+from shim.sandbox import debian, engine, host
+from shim.sandbox.model import Engine
+
+
+def apptainer_path() -> str:
+    """The PATH that Apptainer needs, to find itself and its squashfs tools."""
+    return f"{conda.program('apptainer', cache=host.cache_directory()).parent}:{host.SYSTEM_PATH}"
+
+
+def write_busybox_tree(tree: Path) -> None:
+    """Fill a directory with BusyBox and nothing else."""
+    installed = host.which("busybox")
+    is_static = installed is not None and b"/ld-" not in installed.read_bytes()[:4096]
+    busybox = installed if installed and is_static else debian.program("busybox", "busybox-static")
+    _add_mount_points(tree)
+    (tree / "bin").mkdir()
+    shutil.copy(busybox, tree / "bin" / "busybox")
+    for applet in set(host.run(busybox, "--list").split()) - {"busybox"}:
+        (tree / "bin" / applet).symlink_to("busybox")
+
+
+def debian_image(packages: Sequence[str], suite: str = "trixie") -> tuple[Path, Path]:
+    """The tree and the SIF file of an image that holds these Debian packages. Both are cached."""
+    digest = hashlib.sha256(" ".join(sorted(packages)).encode()).hexdigest()[:12]
+    home = host.cache_directory() / "images" / f"{suite}-{digest}"
+    tree, sif = home / "tree", home / "image.sif"
+    with host.unless_cached(home) as missing:
+        if missing:
+            debian.unpack(["base-files", "dash", *packages], suite, tree)
+            _add_mount_points(tree)
+            for unread in ("doc", "info", "locale", "man"):
+                shutil.rmtree(tree / "usr" / "share" / unread, ignore_errors=True)
+            if (tree / "usr/bin/mawk").exists():
+                (tree / "usr/bin/awk").symlink_to("mawk")  # the work of an install script
+            build_sif(tree, sif)
+    return tree, sif
+
+
+def build_sif(tree: Path, sif: Path) -> str:
+    apptainer = conda.program("apptainer", cache=host.cache_directory())
+    host.run(apptainer, "--silent", "build", "--force", sif, tree, env={"PATH": apptainer_path()})
+    return str(sif)
+
+
+def push(tree: Path, name: str, to: Engine, instructions: Sequence[str] = ()) -> str:
+    """Put a tree in the sandbox's registry, with Dockerfile instructions such as ENTRYPOINT. Returns its full name."""
+    reference = f"{to.registry}/{name}"
+    changes = [f"--change={instruction}" for instruction in instructions]
+    with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
+        host.run("tar", "--create", "--owner=0", "--group=0", "--file", archive.name, "--directory", tree, ".")
+        engine.docker(to.socket, "import", *changes, archive.name, reference)
+    engine.docker(to.socket, "push", reference)
+    return reference
+
+
+def _add_mount_points(tree: Path) -> None:
+    for name in ("dev", "etc", "proc", "sys", "tmp", "var/tmp"):
+        (tree / name).mkdir(parents=True, exist_ok=True)
+    for name in ("tmp", "var/tmp"):
+        (tree / name).chmod(0o1777)
+    (tree / "etc" / "passwd").write_text("root:x:0:0:root:/:/bin/sh\n")
+    (tree / "etc" / "group").write_text("root:x:0:\n")
+    tree.chmod(0o755)
