@@ -1,0 +1,47 @@
+# `make demo` and `make test` install what they need, as root or as an ordinary user.
+
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 4
+LOCK := requirements.lock
+INSTALLED := $(VENV)/.installed
+BIN := $(abspath $(VENV))/bin
+
+export PATH := $(BIN):$(PATH)
+
+.PHONY: help install demo test lint bench chaos lock system-packages
+
+help: ## List these targets
+	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
+
+install: $(INSTALLED) ## Install the shim and its tools into .venv
+
+demo: install ## Run one task in a sandbox, and stop the sandbox
+	@scripts/demo.sh
+
+test: install ## Run the tests; ARGS goes to pytest
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
+
+lint: install ## Check style, types and shell scripts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 $(BIN)/shellcheck
+
+bench: install ## Measure the shim's overhead
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: install ## Run tasks while their pool and store are disturbed
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+lock: ## Bring the lock file in line with pyproject.toml; ARGS=--upgrade takes new releases
+	@command -v uv >/dev/null || $(MAKE) install
+	uv pip compile --quiet --universal --generate-hashes --python-version 3.11 --all-extras --group dev \
+		--custom-compile-command 'make lock' --output-file $(LOCK) $(ARGS) pyproject.toml
+
+$(INSTALLED): $(LOCK) pyproject.toml | system-packages
+	scripts/make-venv.sh $(PYTHON) $(VENV) $(LOCK)
+	@touch $@
+
+system-packages:
+	@scripts/install-system-packages.sh
