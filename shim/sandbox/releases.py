@@ -34,7 +34,7 @@ def find(wanted: str) -> Release | None:
     if wanted == "none":
         return None
     if wanted in SUITES:
-        return _unpacked(wanted)
+        return unpacked(wanted)
     if wanted != "auto":
         master = Path(wanted).expanduser()
         if master.name != "condor_master" or not master.is_file():
@@ -44,7 +44,7 @@ def find(wanted: str) -> Release | None:
     if installed := host.which("condor_master"):
         return _around(installed)
     try:
-        return _unpacked("25")
+        return unpacked("25")
     except ShimError as error:
         log.warning(f"HTCondor is not installed, and {error}")
         return None
@@ -54,7 +54,7 @@ def _around(master: Path) -> Release:
     return Release(master.resolve().parents[1])
 
 
-def _unpacked(series: str) -> Release:
+def unpacked(series: str) -> Release:
     root = host.cache_directory() / "debian" / f"condor-{SUITES[series]}"
     release = Release(root / "usr")
     with host.unless_cached(root) as missing:

@@ -13,6 +13,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -230,7 +231,8 @@ def seaweedfs(tmp_path_factory):
     service = Service(home, "seaweedfs")
     try:
         with needed("SeaweedFS"):
-            service.start([conda.program("weed"), "server", *(f"-{flag}={value}" for flag, value in flags.items())])
+            command = [conda.program("weed"), "server", *(f"-{flag}={value}" for flag, value in flags.items())]
+            service.start(command, stop_signal=signal.SIGKILL)  # an orderly stop takes ten seconds
             service.wait_until(lambda: answers(f"{store.endpoint}/healthz"))
         for name in ("shim", "data"):
             s3_client(store.env).create_bucket(Bucket=name)

@@ -1,0 +1,94 @@
+"""The images do their work on the pool. Jobs go through HTCondor's bindings alone, so that no fault is the shim's."""
+
+import secrets
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from shim.sandbox import host
+
+SUBMIT_AND_WAIT = """
+import sys, htcondor2
+htcondor2.Schedd().submit(htcondor2.Submit(sys.stdin.read()))
+endings = (htcondor2.JobEventType.JOB_TERMINATED, htcondor2.JobEventType.JOB_HELD)
+ending = next(event for event in htcondor2.JobEventLog("log").events(120) if event.type in endings)
+sys.exit(0 if ending.get("ReturnValue") == 0 else str(ending))
+"""
+
+
+@pytest.fixture
+def job(sandbox):
+    """Runs a script in an image, on the pool that the environment selects, and returns what it printed."""
+    home = sandbox.state_directory / f"job-{secrets.token_hex(4)}"
+    home.mkdir()
+
+    def run(image, script, keys=""):
+        (home / "job.sh").write_text(f"#!/bin/sh -e\n{script}\n")
+        (home / "job.sh").chmod(0o755)
+        (home / "err").touch()
+        host.give_to_pool_account(home)
+        description = f"""
+            container_image = {image if image.endswith(".sif") else f"docker://{image}"}
+            executable = job.sh
+            should_transfer_files = YES
+            docker_network_type = host
+            request_memory = 512
+            output = out
+            error = err
+            log = log
+            {keys}
+        """
+        command = [sys.executable, "-c", SUBMIT_AND_WAIT]
+        done = subprocess.run(command, input=description, cwd=home, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr + (home / "err").read_text()
+        return (home / "out").read_text()
+
+    yield run
+    shutil.rmtree(home)
+
+
+def test_the_default_image_holds_only_busybox(job, image):
+    programs, uid = job(image, "test ! -e /usr/bin; find /bin -type f; id -u").split()
+    assert programs == "/bin/busybox"
+    assert int(uid) == host.pool_account().pw_uid != 0
+
+
+def test_the_worker_image_has_dash_bash_and_the_gnu_tools(job, bash_image):
+    tools = "bash awk find grep sed tar ps setsid unshare s3fs"
+    printed = job(bash_image, f"readlink /bin/sh; for tool in {tools}; do command -v $tool; done; ls --version")
+    assert printed.startswith("dash\n")
+    assert "GNU coreutils" in printed
+
+
+def test_the_worker_image_mounts_a_bucket_without_privileges(job, fuse_image, sandbox, s3, bucket):
+    s3.put_object(Bucket=bucket, Key="in.txt", Body=b"mounted\n")
+    store = sandbox.store
+    script = f"""
+        export AWS_ACCESS_KEY_ID={store.access_key} AWS_SECRET_ACCESS_KEY={store.secret_key}
+        mkdir bucket
+        unshare -Urm sh -ec '
+            s3fs {bucket} bucket -o url={store.endpoint},use_path_request_style
+            tr a-z A-Z <bucket/in.txt >bucket/out.txt
+            umount bucket'
+    """
+    job(fuse_image, script)
+    assert s3.get_object(Bucket=bucket, Key="out.txt")["Body"].read() == b"MOUNTED\n"
+
+
+def test_a_job_writes_to_a_volume(job, image, sandbox):
+    note = sandbox.volumes["shared"] / secrets.token_hex(4)
+    job(image, f"echo hello >{note}", keys=f'MY.SingularityBind = "{note.parent}"')
+    assert note.read_text() == "hello\n"
+
+
+def test_a_variant_carries_its_instructions(job, busybox_variant):
+    assert job(busybox_variant('ENTRYPOINT ["echo", "entered"]'), "echo script").startswith("entered")
+
+
+def test_the_old_pool_runs_both_runtimes(job, runtime, old_sandbox):
+    image = old_sandbox.docker_image if runtime == "docker" else old_sandbox.sif_image
+    if image is None:
+        pytest.skip("the sandbox cannot have a Docker engine of its own here")
+    assert '"$CondorVersion: 23.9.' in job(image, 'grep ^CondorVersion "$_CONDOR_MACHINE_AD"')
