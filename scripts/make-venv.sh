@@ -8,9 +8,9 @@ python=$1 venv=$2 lock=$3
 install_debians_pip() {
     apt=$(mktemp -d)
     trap 'rm -rf "$apt"' EXIT
-    mkdir "$apt/partial"
+    mkdir -p "$apt/lists/partial"
     printf '#clear APT::Update::%s;\n' Post-Invoke Post-Invoke-Success >"$apt/no-hooks"
-    set -- -qq --config-file "$apt/no-hooks" -o "Dir::State::Lists=$apt" -o "Dir::Cache=$apt" \
+    set -- -qq --config-file "$apt/no-hooks" -o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt" \
         -o "APT::Sandbox::User=$(id -un)"
     apt-get "$@" update
     (cd "$apt" && apt-get "$@" download python3-pip-whl && dpkg-deb --extract python3-pip-whl_*.deb .)
