@@ -1,6 +1,7 @@
 """Immutable models whose validation fails with one readable line."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache, lru_cache
 from typing import Annotated, Any, NoReturn, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
@@ -12,6 +13,25 @@ V = TypeVar("V")
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+    def model_post_init(self, _: Any, /) -> None:
+        """Halve the memory of an instance, since a table makes 100,000 of them and none ever changes."""
+        object.__setattr__(self, "__pydantic_fields_set__", _shared_set(frozenset(self.__pydantic_fields_set__)))
+        holder = _plain_class(type(self))()
+        for name, value in self.__dict__.items():
+            setattr(holder, name, value)
+        object.__setattr__(self, "__dict__", holder.__dict__)
+
+
+@cache
+def _plain_class(model: type) -> type:
+    """Instances of a plain class share their dictionaries' keys (PEP 412), which pydantic's do not."""
+    return type(model.__name__, (), {})
+
+
+@lru_cache(maxsize=1024)
+def _shared_set(members: frozenset[str]) -> set[str]:
+    return set(members)
 
 
 class FrozenDict(dict[str, V]):
@@ -34,7 +54,10 @@ def explain(error: ValidationError, known_keys: Iterable[str] = ()) -> str:
     """Every problem that pydantic found, on one line and without the values, which may be secret."""
     problems = []
     for problem in error.errors():
-        where = ".".join(part for part in problem["loc"] if isinstance(part, str) and part != "[key]")
+        if problem["type"] == "too_short" and problem["input"]:
+            continue  # it only lacks the items that failed, which have their own entries
+        parts = (part.partition("=")[0] for part in problem["loc"] if isinstance(part, str) and part != "[key]")
+        where = ".".join(parts)
         if problem["type"] == "extra_forbidden":
             problems.append(f"unknown key {where!r}.{did_you_mean(str(problem['loc'][-1]), known_keys)}")
         else:

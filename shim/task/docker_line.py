@@ -202,7 +202,7 @@ def _network(name: str) -> dict[str, str]:
         raise _UnsupportedError("With no network, the job could not reach the store for its inputs and results.")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
         raise _UnsupportedError("A job can join only host, bridge or a network that the pool defines.")
-    if name in ("bridge", "default"):
+    if name in ("bridge", "default", "nat"):
         return {}
     if name == "host":
         return {"docker_network_type": name}

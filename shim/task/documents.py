@@ -56,7 +56,7 @@ def _parse_toml(path: Path, text: str) -> Any:
     except ValueError as error:
         cause, _, place = str(error).partition(" (at ")
         line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else text.count("\n") + 1
-        remedy = "Give each key once, and put text in quotes."
+        remedy = _invisible_fault(text.replace("\t", " "), line) or "Give each key once, and put text in quotes."
         raise refusal(path, line, f"is not valid TOML ({cause}). {remedy}") from None
 
 
@@ -64,12 +64,23 @@ def _parse_yaml(path: Path, text: str) -> Any:
     try:
         return _YamlReader(path, PLACEHOLDER.sub(lambda found: found[0].translate(_HIDE_BRACES), text)).document()
     except yaml.MarkedYAMLError as error:
+        if "nesting" in str(error.problem):  # some builds of the parser look ahead, and meet their own limit first
+            raise refusal(path, None, _TOO_DEEP) from None
         unfinished = error.context in ("while scanning a quoted scalar", "while scanning a simple key")
         mark = error.context_mark if unfinished else error.problem_mark
-        remedy = "Indent with spaces, close every quote, and quote a value that holds ': ' or starts with a symbol."
-        raise refusal(path, mark.line + 1 if mark else None, f"is not valid YAML ({error.problem}). {remedy}") from None
+        line = mark.line + 1 if mark else 1
+        remedy = _invisible_fault(text, line) or "Quote a value that holds ': ' or starts with a symbol; close quotes."
+        raise refusal(path, line, f"is not valid YAML ({error.problem}). {remedy}") from None
     except yaml.YAMLError:
         raise refusal(path, None, "holds a control character, which YAML forbids. Remove it.") from None
+
+
+def _invisible_fault(text: str, line: int) -> str | None:
+    """The remedy for what an editor does not show. A parser may notice it only on the next line."""
+    nearby = text.split("\n")[max(line - 2, 0) : line]
+    if any("\xa0" in each for each in nearby):
+        return "Replace the no-break space on this line or the one above with a plain space."
+    return "Indent with spaces, not tabs." if nearby and re.match(r" *\t", nearby[-1]) else None
 
 
 class _Node(NamedTuple):

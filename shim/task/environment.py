@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from shim.errors import InvalidInputError
+from shim.logs import log
 from shim.task.names import VARIABLE
 from shim.task.text import read_text, refusal
 from shim.task.units import MIB
@@ -17,8 +18,8 @@ _ENTRY = re.compile(
     rf"""[^\S\n]*+
     (?: (?:export[ \t]+)? (?P<name>{VARIABLE.pattern}) [ \t]*+
         (?: = (?: [ \t]*+ ' (?P<single>[^']*+) '
-                | [ \t]*+ " (?P<double>(?:[^"\\]|\\.)*+) "
-                | (?P<bare>(?:[^ \t\n]|[ \t]++(?![\#\n]))*+) ) )?
+                | [ \t]*+ " (?P<double>(?:[^"\\]|\\.)*) "
+                | (?P<bare>(?:[^ \t\n]|[ \t]++(?![\#\n]))*) ) )?
     )?
     [ \t]*+ (?:\#[^\n]*)? \n""",
     re.VERBOSE | re.DOTALL,
@@ -53,6 +54,8 @@ def _read_verbatim(path: Path, text: str) -> dict[str, str]:
         if line and not line.startswith("#"):
             if not VARIABLE.fullmatch(line.partition("=")[0]):
                 raise refusal(path, number, f"{_NOT_A_VARIABLE} Docker allows no `export`, and no space before =.")
+            if re.fullmatch(r"""\w+=(["']).*\1\s*""", line):
+                log.warning(f"{path}, line {number}: the quotes are part of the value, as they are for Docker.")
             env |= parse_env([line], docker_rules=True)
     return env
 

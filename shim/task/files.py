@@ -23,7 +23,8 @@ _PAIRS = {"inputs": ("name", "source"), "outputs": ("pattern", "destination"), "
 
 def read_task_file(path: Path) -> dict[str, Any]:
     """The fields of a Task. Their values are not validated, since `{{column}}` may still be in them."""
-    document = read_document(path)
+    if not (document := read_document(path)):
+        raise refusal(path, None, "is empty. Give it an image and a command.")
     try:
         return _fields(document, path.absolute().parent)
     except (ValueError, InvalidInputError) as error:
@@ -50,7 +51,7 @@ def _fields(document: dict[str, Any], directory: Path) -> dict[str, Any]:
 def _known_keys(document: dict[str, Any]) -> dict[str, Any]:
     fields = {}
     for written, value in document.items():
-        key = written.strip().lower().replace("-", "_")
+        key = written.lower().replace("-", "_")
         if key not in _KEYS:
             raise ValueError(f"unknown key {written!r}.{did_you_mean(key, _KEYS) or ' Use ' + ', '.join(_KEYS) + '.'}")
         if key in fields:

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +29,7 @@ class Image:
     kind: ImageKind
     location: str
 
-    @property
+    @cached_property
     def canonical(self) -> str:
         return f"docker://{self.location}" if self.kind is ImageKind.REGISTRY else self.location
 
@@ -44,7 +44,7 @@ class Image:
             return Image(ImageKind.REGISTRY, reference)
         raise ValueError(
             f"{name!r} is not an image that HTCondor can be given. Use name:tag, docker://, oras://, "
-            "or a .sif file, URL or directory whose name has only letters, digits and . _ - + = @"
+            "or a .sif file, URL or directory whose name has only letters, digits, spaces and . _ - + = @"
         )
 
 

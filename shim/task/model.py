@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
 
@@ -60,7 +60,7 @@ class Task(Frozen):
     scratch: tuple[AbsolutePath, ...] = ()
     workdir: Annotated[str, AfterValidator(names.s3_prefix)] | None = None
     workdir_at: AbsolutePath | None = None
-    cwd: Literal["/"] | AbsolutePath | None = None
+    cwd: Annotated[str, AfterValidator(lambda path: path if path == "/" else names.absolute_path(path))] | None = None
     cpus: int = Field(default=1, ge=1, le=10_000)
     memory: Size | None = None
     disk: Size | None = None
@@ -91,6 +91,8 @@ class Task(Frozen):
         """The outermost absolute paths that the runtime must make writable."""
         wanted = {*self.scratch, *(mount.target for mount in self.mounts if mount.is_s3)}
         wanted |= {self.workdir_at} if self.workdir_at else set()
+        if not wanted:
+            return ()
         roots = wanted | {"/tmp", "/var/tmp"}  # HTCondor always provides these two
         outermost = (path for path in wanted if roots.isdisjoint(map(str, PurePosixPath(path).parents)))
         return tuple(sorted(set(outermost) - {"/tmp", "/var/tmp"}))
@@ -100,7 +102,7 @@ class Task(Frozen):
     def _set_secrets_aside(cls, fields: Any) -> Any:
         """Keep a variable that is named like a secret out of `env`, and so out of every dump and record."""
         env = fields.get("env")
-        hidden = {name: env[name] for name in env if names.looks_secret(str(name))} if isinstance(env, dict) else {}
+        hidden = {name: env[name] for name in env if names.looks_secret(str(name))} if isinstance(env, Mapping) else {}
         listed = fields.get("secrets", ())
         if not hidden or not isinstance(listed, list | tuple):
             return fields
@@ -125,6 +127,8 @@ class Task(Frozen):
 
 
 def _refuse_overlap(what: str, paths: Sequence[str]) -> None:
+    if len(paths) < 2:
+        return
     ordered = sorted(paths, key=lambda path: path.split("/"))
     for outer, inner in pairwise(ordered):
         if names.is_within(inner, outer):

@@ -1,7 +1,7 @@
 """Which names every supported store, and the job's line files, can hold."""
 
 import re
-from pathlib import PurePosixPath
+from functools import lru_cache
 
 S3 = "s3://"
 MARKERS = frozenset({".command.begin", ".command.out", ".command.err", ".command.log", ".exitcode"})
@@ -15,10 +15,12 @@ PLAIN = re.compile(r"[A-Za-z0-9_./:=@+,-]*")
 VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 _UNSTORABLE = re.compile(r"[\x00-\x1f\x7f\\\ud800-\udfff]")
+_ORDINARY_KEY = re.compile(r"[\w-][\w.-]*(?:/[\w-][\w.-]*)*", re.ASCII)
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,254}")
 _SECRET_WORD = re.compile(r"(^|_)(SECRET|TOKEN|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)", re.I)
 
 
+@lru_cache(maxsize=4096)
 def looks_secret(variable: str) -> bool:
     return bool(_SECRET_WORD.search(variable))
 
@@ -30,6 +32,8 @@ def is_reserved(path: str) -> bool:
 
 def check_key(key: str) -> str:
     """Refuse a slash-separated name that would escape its directory, or that stores treat differently."""
+    if len(key) <= MAX_SEGMENT_BYTES and _ORDINARY_KEY.fullmatch(key):  # nearly all are, and a table has many
+        return key
     if found := _UNSTORABLE.search(key):
         raise ValueError(f"{key!r} holds {found[0]!r}, which not every store can keep. Rename it.")
     if len(key.encode()) > MAX_KEY_BYTES:
@@ -42,11 +46,15 @@ def check_key(key: str) -> str:
     return key
 
 
+def _normalised(path: str) -> str:
+    return check_key("/".join([part for part in path.split("/") if part not in ("", ".")]) or path)
+
+
 def relative_path(path: str) -> str:
     """Normalise a path inside the working directory: `./out//a.txt` is `out/a.txt`."""
     if path.startswith("/"):
         raise ValueError(f"{path!r} is absolute. Give a path inside the task's working directory.")
-    path = check_key(str(PurePosixPath(path)))
+    path = _normalised(path)
     if is_reserved(path):
         raise ValueError(f"{path!r} is one of the shim's own markers. Choose another name.")
     return path
@@ -55,7 +63,7 @@ def relative_path(path: str) -> str:
 def absolute_path(path: str) -> str:
     if not path.startswith("/") or not path.strip("/"):
         raise ValueError(f"{path!r} is not an absolute path below /. Write it like /data.")
-    return "/" + check_key(str(PurePosixPath(path.lstrip("/"))))
+    return "/" + _normalised(path)
 
 
 def is_within(path: str, directory: str) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ from shim.task.text import read_text, refusal
 from shim.task.units import MIB
 
 MAX_BYTES = 64 * MIB
-MAX_ROWS = 200_000
+MAX_LINES = 200_000
+MAX_LINE_LENGTH = MIB
 MAX_COLUMNS = 1000
 _SAMPLED_ROWS = 50
 
@@ -36,6 +37,8 @@ class Sheet:
 def read_sheet(path: Path, wanted: Set[str]) -> Sheet:
     """Open a table. The `wanted` columns help to tell its header from a title above it."""
     text = read_text(path, MAX_BYTES)
+    if any(islice(re.finditer(r"[^\s,;|].*", text), MAX_LINES, None)):
+        raise refusal(path, None, f"has more than {MAX_LINES:,} filled lines. Split it into several runs.")
     separators = "\t,;|" if path.suffix.lower() in (".tsv", ".tab") else ",\t;|"
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's own hint
         separators, text = declared[1], text[declared.end() - 1 :]
@@ -47,7 +50,7 @@ def read_sheet(path: Path, wanted: Set[str]) -> Sheet:
         next(records, None)  # raises, if it was a fault that left the sample empty
         raise refusal(path, None, "is empty. Give it a header and a row for each task.")
     position = _header_position(sample, wanted)
-    margin = min(next(i for i, cell in enumerate(record.cells) if cell) for record in sample[position:])
+    margin = min(map(_margin, sample[position:]))
     header = Record(sample[position].line, _trimmed(sample[position].cells)[margin:])
     rows = _rows(path, islice(records, position + 1, None), margin, len(header.cells))
     return Sheet(header, _columns(path, header), rows, has_title=position > 0)
@@ -59,24 +62,32 @@ def _records(path: Path, text: str, separator: str) -> Iterator[Record]:
 
     def lines() -> Iterator[str]:
         for found in re.finditer(r".*\n|.+", text):
+            if len(found[0]) > MAX_LINE_LENGTH:
+                raise refusal(path, line, "is longer than the limit of 1M. Put long values in input files.")
             consumed.append(found[0])
             yield found[0]
 
     line = 1
     try:
         for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True):
+            if len(cells) > MAX_COLUMNS and any(cells[MAX_COLUMNS:]):
+                raise refusal(path, line, f"has more than {MAX_COLUMNS:,} columns. Keep those that the tasks need.")
             raw = "".join(consumed)
             if '"' in raw:
-                cells = [cell if '"{}"'.format(cell.replace('"', '""')) in raw else cell.strip() for cell in cells]
+                cells = [cell if cell == cell.strip() or _quoted(cell) in raw else cell.strip() for cell in cells]
             else:
                 cells = [cell.strip() for cell in cells]
-            if any(cell.strip() for cell in cells):
+            if "".join(cells).strip():
                 yield Record(line, cells)
             line += len(consumed)
             consumed.clear()
     except csv.Error:
         remedy = 'Put the whole cell in quotes, and write a quote inside it as "".'
         raise refusal(path, line, f"a cell has a stray quote, or is over 128 KB. {remedy}") from None
+
+
+def _quoted(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
 
 
 def _sample(path: Path, text: str, separator: str) -> list[Record]:
@@ -93,6 +104,10 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells[: max(index for index, cell in enumerate(cells, 1) if cell)]
 
 
+def _margin(record: Record) -> int:
+    return next(index for index, cell in enumerate(record.cells) if cell)
+
+
 def _filled(record: Record) -> int:
     return sum(map(bool, record.cells))
 
@@ -107,23 +122,27 @@ def _fit(sample: list[Record], wanted: Set[str]) -> tuple[int, bool, int, int]:
 
 
 def _header_position(sample: list[Record], wanted: Set[str]) -> int:
-    """The first row with the most wanted columns; where none has any, the first that is no title or comment."""
-    found = [len(wanted & set(map(column_key, record.cells))) for record in sample]
-    if max(found) and max(found) == len(wanted):
-        return found.index(max(found))
+    """The first row with all the wanted columns, unless it is in the midst of a table; else the first after a title."""
+    for position, record in enumerate(sample):
+        if wanted and wanted <= set(map(column_key, record.cells)):
+            as_wide = sum(_filled(above) >= _filled(record) for above in sample[:position])
+            if as_wide < 2 or _filled(record) == 1 or _is_gap(sample[position - 1], record):
+                return position
     usual_width = Counter(len(record.cells) for record in reversed(sample)).most_common(1)[0][0]
-    for position, record in enumerate(sample[:-1]):
-        is_narrow = len(record.cells) < usual_width
-        stands_apart = record.cells[0].startswith("#") or sample[position + 1].line > record.line + 1
-        is_title = (_filled(record) == 1 and _filled(sample[-1]) > 1) or (is_narrow and stands_apart)
-        if not is_title:
+    typical = max(sample[len(sample) // 2 :], key=_filled)
+    for position, (record, following) in enumerate(pairwise(sample)):
+        is_lone_cell = _filled(record) == 1 < _filled(typical) and _margin(record) <= _margin(typical)
+        stands_apart = record.cells[0].startswith("#") or _is_gap(record, following)
+        if not (is_lone_cell or (len(record.cells) < usual_width and stands_apart)):
             return position
     return 0
 
 
+def _is_gap(record: Record, following: Record) -> bool:
+    return following.line > record.line + 1
+
+
 def _columns(path: Path, header: Record) -> list[str]:
-    if len(header.cells) > MAX_COLUMNS:
-        raise refusal(path, header.line, f"has more than {MAX_COLUMNS} columns. Keep those that the tasks need.")
     columns = [column_key(heading) or str(number) for number, heading in enumerate(header.cells, 1)]
     for column, count in Counter(columns).items():
         if count > 1:
@@ -133,9 +152,7 @@ def _columns(path: Path, header: Record) -> list[str]:
 
 def _rows(path: Path, records: Iterator[Record], margin: int, width: int) -> Iterator[Record]:
     """The rows, without comments and the empty cells on either side of the header's."""
-    for count, (line, cells) in enumerate(records, 1):
-        if count > MAX_ROWS:
-            raise refusal(path, line, f"has more than {MAX_ROWS:,} rows. Split it into several runs.")
+    for line, cells in records:
         if len(cells) < width and cells[0].startswith("#"):
             continue
         if any(cells[:margin]):

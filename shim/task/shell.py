@@ -44,7 +44,7 @@ _COMMANDS = _WORDS | {"(": _In.COMMAND, "((": _In.ARITHMETIC, "case": _In.CASE}
 # For each context: the token that ends it, the tokens that open another, and how a variable is one word in it.
 _GRAMMAR: dict[_In, tuple[str | None, dict[str, _In], str]] = {
     _In.COMMAND: (")", _COMMANDS, '"%s"'),
-    _In.CASE: ("esac", _WORDS, '"%s"'),
+    _In.CASE: ("esac", _WORDS | {"case": _In.CASE}, '"%s"'),
     _In.BACKTICKS: ("`", _COMMANDS, '"%s"'),
     _In.SINGLE_QUOTES: ("'", {}, "'\"%s\"'"),
     _In.DOLLAR_QUOTES: ("'", {}, "'\"%s\"$'"),

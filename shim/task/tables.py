@@ -12,6 +12,8 @@ from shim.task.sheets import Record, Sheet, read_sheet
 from shim.task.templates import TaskTemplate, columns_in
 from shim.task.text import refusal
 
+_TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
+
 
 @dataclass
 class Rows:
@@ -72,6 +74,8 @@ def _check_shape(record: Record, header: Record) -> None:
         raise InvalidInputError(f"the header has {expected} cells, and this row {found}. {remedy}")
     if record.cells == header.cells:
         raise InvalidInputError("this row repeats the header. Remove it.")
+    if record.cells[0].lower().rstrip(":") in _TOTALS and not all(record.cells):
+        raise InvalidInputError("this row looks like a spreadsheet's total. Remove it, or fill in all its cells.")
 
 
 def _claim(task: Task, line: int, claimed: dict[tuple[str, str], int]) -> None:

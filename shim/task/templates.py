@@ -43,7 +43,7 @@ class TaskTemplate:
         self._fillers = {key: value for key, value in compiled.items() if callable(value)}
         fixed = {key: value for key, value in compiled.items() if key not in self._fillers}
         shared = Task(**{"command": ["true"], **fixed} if "command" in self._fillers else fixed)
-        self._fixed = fixed | {key: getattr(shared, key) for key in fixed.keys() & {"image", *_SPECS}}
+        self._fixed = fixed | {"image": shared.image}
 
     def task(self, cells: Cells) -> Task:
         for column in self._numbers:
@@ -65,7 +65,7 @@ class TaskTemplate:
             if key == "command":
                 return self._command(("sh", "-c", value) if isinstance(value, str) else value)
             if key in _SPECS and isinstance(value, list | tuple):
-                return _gathered([_SPECS[key](spec) for spec in value])
+                return _gathered([_validated(key, _SPECS[key](spec)) for spec in value])
             if key == "image":
                 return _path(value, anchored_image)
             return _compiled(value, _TEXT_RULES.get(key, _required))
@@ -110,6 +110,11 @@ def _gathered(parts: list[Any] | dict[str, Any]) -> Any:
     if isinstance(parts, dict):
         return lambda cells: {key: part(cells) if callable(part) else part for key, part in parts.items()}
     return lambda cells: [part(cells) if callable(part) else part for part in parts]
+
+
+def _validated(key: str, spec: Any) -> Any:
+    """One object for an input, output or mount that every row has."""
+    return spec if callable(spec) else getattr(Task(command=["true"], **{key: [spec]}), key)[0]
 
 
 def _verbatim(template: Template) -> Filler:
