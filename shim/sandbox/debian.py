@@ -29,7 +29,7 @@ Dir::Etc::Preferences "{apt}/none/preferences";
 Dir::Etc::PreferencesParts "{apt}/none";
 Dir::State "{apt}";
 Dir::State::Lists "{apt}/lists";
-Dir::State::status "/dev/null";
+Dir::State::status "{apt}/status";
 """
 
 
@@ -50,6 +50,7 @@ def unpack(packages: Sequence[str], suite: str, root: Path, *, dependencies: boo
         apt = Path(temporary)
         for name in ("lists/partial", "archives/partial", "none"):
             (apt / name).mkdir(parents=True)
+        (apt / "status").touch()  # nothing counts as installed, so every dependency is fetched
         (apt / "sources.list").write_text(source)
         (apt / "apt.conf").write_text(_APT_SETTINGS.format(apt=apt))
         apt_get = ("apt-get", "-qq", "--config-file", str(apt / "apt.conf"))
