@@ -14,7 +14,7 @@ from shim import conda
 from shim.errors import InvalidInputError, ShimError
 from shim.logs import log
 from shim.sandbox import engine, host, images, minio, pool, releases
-from shim.sandbox.model import Engine, Options, Sandbox
+from shim.sandbox.model import Options, Sandbox
 from shim.sandbox.services import Service
 
 SERVICES = ("htcondor", "dockerd", "registry", "minio")
@@ -153,23 +153,21 @@ def _with_containers(sandbox: Sandbox) -> Sandbox:
     cache = host.cache_directory()
     (sandbox.bin / "s5cmd").symlink_to(conda.program("s5cmd", cache=cache))
     host.write_wrapper(sandbox.bin / "apptainer", conda.program("apptainer", cache=cache), PATH=images.apptainer_path())
-    docker = _engine_if_any(sandbox.directory) if sandbox.options.docker else None
     tree = sandbox.directory / "busybox"
     images.write_busybox_tree(tree)
-    return sandbox.model_copy(
-        update={
-            "engine": docker,
-            "docker_image": images.push(tree, "busybox:1", docker) if docker else None,
-            "sif_image": images.build_sif(tree, sandbox.directory / "busybox.sif"),
-        }
-    )
+    sandbox = sandbox.model_copy(update={"sif_image": images.build_sif(tree, tree.with_suffix(".sif"))})
+    return _with_docker_if_it_works(sandbox, tree) if sandbox.options.docker else sandbox
 
 
-def _engine_if_any(directory: Path) -> Engine | None:
+def _with_docker_if_it_works(sandbox: Sandbox, tree: Path) -> Sandbox:
     try:
-        return engine.start(directory)
+        docker = engine.start(sandbox.directory)
+        image = images.push(tree, "busybox:1", docker)
+        # Inside a container, an engine may start and still be unable to run anything.
+        engine.docker(docker.socket, "run", "--rm", "--network=host", image, "true")
     except ShimError as error:
         log.info(f"tasks will run under Apptainer alone: {error}")
         for name in ("dockerd", "registry"):
-            Service(directory, name).stop()
-        return None
+            Service(sandbox.directory, name).stop()
+        return sandbox
+    return sandbox.model_copy(update={"engine": docker, "docker_image": image})
