@@ -25,7 +25,7 @@ def processes_of(directory):
 def listening_addresses(processes):
     addresses = set()
     for process in processes:
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # root in a container cannot look into them all
             addresses |= {c.laddr.ip for c in process.net_connections("tcp") if c.status == psutil.CONN_LISTEN}
     return addresses
 
