@@ -54,6 +54,7 @@ def isolated_environment(monkeypatch, tmp_path_factory):
         "BOTO_CONFIG": home / "boto",
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ENDPOINT_URL": NOBODY_LISTENS,
+        "S3_ENDPOINT_URL": NOBODY_LISTENS,
         "CONDOR_CONFIG": "ONLY_ENV",
         "DOCKER_HOST": f"unix://{home}/no-engine",
         "NO_PROXY": "127.0.0.1,localhost",
