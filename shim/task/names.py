@@ -1,6 +1,8 @@
 """Which names every supported store, and the job's line files, can hold."""
 
+import os
 import re
+from collections.abc import Collection
 from functools import lru_cache
 
 S3 = "s3://"
@@ -73,6 +75,11 @@ def is_within(path: str, directory: str) -> bool:
 def split_url(url: str) -> tuple[str, str]:
     bucket, _, key = url.removeprefix(S3).partition("/")
     return bucket, key
+
+
+def common_folder(urls: Collection[str]) -> str:
+    """The deepest prefix that holds all these addresses, which are in one bucket."""
+    return os.path.commonprefix(list(urls)).rpartition("/")[0] + "/"  # noqa: RUF071 - cut back to a whole part
 
 
 def s3_url(url: str) -> str:

@@ -1,0 +1,198 @@
+"""Settings: flags, over SHIM_* variables, over the chosen profile, over ./shim.toml, over the user's file."""
+
+import os
+from collections.abc import Mapping
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import platformdirs
+from pydantic import AfterValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
+
+from shim.errors import InvalidInputError, did_you_mean
+from shim.task import Runtime, names
+from shim.task.base import Frozen, explain
+from shim.task.files import read_document
+from shim.task.site_keys import SiteKeys, layered
+from shim.task.units import MIB, Duration, Size
+
+PROJECT_FILE = Path("shim.toml")
+CONF = Path(__file__).parent / "conf"
+
+
+def _root(url: str) -> str:
+    if "*" in url or "?" in url:
+        raise ValueError(f"{url!r} holds * or ?, which s5cmd lists as a wildcard. Choose another prefix.")
+    return names.s3_prefix(url)
+
+
+def _endpoint(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
+        raise ValueError("write it like https://minio.example.org:9000, with no keys in it.")
+    return url.rstrip("/")
+
+
+def _plain(text: str) -> str:
+    if not names.PLAIN.fullmatch(text):
+        raise ValueError(f"{text!r} may hold only letters, digits and _ . / : = @ + -")
+    return text
+
+
+Endpoint = Annotated[str, AfterValidator(_endpoint)]
+Plain = Annotated[str, AfterValidator(_plain)]
+WorkerPath = Annotated[Plain, AfterValidator(names.absolute_path)]
+LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Rule(Frozen):
+    """Submit keys for the tasks whose name matches a glob."""
+
+    match: str
+    submit: SiteKeys
+
+
+class Settings(BaseSettings):
+    """Every setting. `conf/shim.toml` explains each one."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="SHIM_", env_ignore_empty=True, extra="forbid", frozen=True, validate_default=False
+    )
+
+    profile: str | None = None
+    log_format: Literal["text", "json"] = "text"
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    state_dir: LocalPath = Field(default_factory=lambda: platformdirs.user_state_path("condor-shim"))
+
+    root: Annotated[str, AfterValidator(_root)] | None = None
+    endpoint: Endpoint | None = None
+    worker_endpoint: Endpoint | None = None
+    region: Plain | None = None
+    ca_bundle: LocalPath | None = None
+    export_credentials: bool = False
+    scoped_credentials: bool = False
+    role_arn: str = "arn:aws:iam::000000000000:role/unused"  # MinIO ignores the role
+    credentials_lifetime: Duration = 12 * 3600
+
+    backend: Literal["condor", "local"] = "condor"
+    pool: str | None = None
+    schedd: str | None = None
+    spool: bool | None = None
+    runtime: Runtime = "any"
+    submit: SiteKeys = {}
+    rules: tuple[Rule, ...] = ()
+    submit_anyway: bool = False
+    max_idle: int = Field(default=1000, ge=1)
+
+    staging: Literal["fetch", "mount", "auto"] = "fetch"
+    docker_volumes: dict[Plain, Annotated[str, Field(pattern=r"^\w+$")]] = {}
+    apptainer_binds: bool = False
+    site_mounts: tuple[WorkerPath, ...] = ()
+    worker_cache: WorkerPath | None = None
+    worker_cache_size: Size = 20 * 1024 * MIB
+    s5cmd: LocalPath | None = None
+    worker_s5cmd: Plain | None = None
+    s5cmd_from_store_at: int = Field(default=100, ge=1)
+    etags_are_digests: bool = True
+    part_size: Annotated[Size, Field(ge=5 * MIB)] = 50 * MIB
+
+    resource_retries: int = Field(default=2, ge=0, le=10)
+    max_memory: Size | None = None
+    max_disk: Size | None = None
+    hold_retries: int = Field(default=3, ge=0, le=20)
+    hold_backoff: Duration = 30
+    transfer_tries: int = Field(default=4, ge=1, le=20)
+    stall_timeout: Duration = 120
+    schedd_timeout: Duration = 60
+    lost_after: Duration = 60
+
+    @property
+    def required_root(self) -> str:
+        if not self.root:
+            raise InvalidInputError("No place is set for runs. Set SHIM_ROOT=s3://bucket/prefix, or run `shim init`.")
+        return self.root
+
+    def site_keys(self, task_name: str, task_keys: Mapping[str, str]) -> dict[str, str]:
+        matching = (rule.submit for rule in self.rules if fnmatchcase(task_name, rule.match))
+        return layered(self.submit, *matching, task_keys)
+
+    def site(self) -> dict[str, Any]:
+        """The chosen settings that describe the pool rather than this machine. A run's record keeps them."""
+        personal = {"profile", "log_format", "log_level", "state_dir", "root", "endpoint", "ca_bundle", "s5cmd"}
+        return self.model_dump(mode="json", include=self.model_fields_set - personal, exclude_none=True)
+
+    def over(self, site: Mapping[str, Any]) -> "Settings":
+        """These settings, with a stored `site` filling in what they leave unset."""
+        chosen = self.model_dump(mode="json", include=self.model_fields_set, exclude_none=True)
+        return _validated({**site, **chosen}, "the run's record")
+
+
+def user_file() -> Path:
+    return platformdirs.user_config_path("condor-shim") / "shim.toml"
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Read every layer. A flag that is None was not given."""
+    files = {str(path): read_document(path) for path in (user_file(), PROJECT_FILE) if path.is_file()}
+    profiles = {name: values for file in files.values() for name, values in _take_profiles(file).items()}
+    given = {"the environment": _environment(), "the options": {k: v for k, v in flags.items() if v is not None}}
+    layers = {**files, **given}
+    if profile := next((layer["profile"] for layer in reversed(layers.values()) if "profile" in layer), None):
+        layers = {**files, f"profile {profile}": _profile(str(profile), profiles), **given}
+    for origin, layer in layers.items():
+        _validated(layer, origin)
+    return _validated(reduce(_merge, layers.values(), {}), "the settings")
+
+
+def _validated(values: Mapping[str, Any], origin: str) -> Settings:
+    settings = Settings.model_construct()
+    try:
+        # Calling Settings() would read the environment again, and blame its faults on this layer.
+        Settings.__pydantic_validator__.validate_python(values, self_instance=settings)
+    except ValidationError as error:
+        raise InvalidInputError(f"In {origin}: {explain(error, [*Settings.model_fields, 'profiles'])}") from None
+    return settings
+
+
+def _environment() -> dict[str, Any]:
+    # Other SHIM_ variables are in use, inside a task for one, so only a near miss is taken for a typo.
+    known = [f"SHIM_{field.upper()}" for field in Settings.model_fields]
+    for name in os.environ:
+        if name.startswith("SHIM_") and name not in known and get_close_matches(name, known, cutoff=0.88):
+            raise InvalidInputError(f"{name} is not a setting.{did_you_mean(name, known)}")
+    try:
+        return EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        raise InvalidInputError(f"In the environment: {error}. Write a list or a table as JSON.") from None
+
+
+def _take_profiles(file: dict[str, Any]) -> dict[str, Any]:
+    profiles = file.pop("profiles", {})
+    if not isinstance(profiles, dict) or not all(isinstance(profile, dict) for profile in profiles.values()):
+        raise InvalidInputError("Each profile must be a table of settings, written like [profiles.NAME].")
+    return profiles
+
+
+def _profile(name: str, defined: Mapping[str, Any]) -> dict[str, Any]:
+    shipped = {path.stem: path for path in (CONF / "profiles").glob("*.toml")}
+    if name.endswith(".toml"):
+        return read_document(Path(name))
+    if name not in shipped and name not in defined:
+        known = sorted({*shipped, *defined})
+        raise InvalidInputError(f"No profile is named {name!r}.{did_you_mean(name, known)} Known: {', '.join(known)}.")
+    own = defined.get(name, {})
+    _validated(own, f"profile {name}")
+    return _merge(read_document(shipped[name]), own) if name in shipped else dict(own)
+
+
+def _merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
+    merged = {**lower, **upper}
+    if "submit" in merged:
+        merged["submit"] = layered(lower.get("submit", {}), upper.get("submit", {}))
+    if "rules" in merged:
+        merged["rules"] = [*lower.get("rules", ()), *upper.get("rules", ())]
+    return merged

@@ -1,0 +1,222 @@
+"""The S3 requests that the launcher makes, by s3:// address."""
+
+import base64
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import boto3
+from boto3.s3.transfer import TransferConfig
+from botocore.awsrequest import AWSRequest
+from botocore.config import Config
+from botocore.exceptions import ClientError
+
+from shim.errors import StoreError
+from shim.logs import hide
+from shim.settings import Settings
+from shim.store.failures import NO_KEYS, error_code, explained
+from shim.task.names import S3, split_url
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+THREADS = 16
+PAGE = 1000
+_ABSENT = ("404", "NoSuchKey")
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True, slots=True)
+class Object:
+    url: str
+    size: int
+    etag: str
+    modified: float
+
+
+def concurrently(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if len(items) < 2:
+        return [action(item) for item in items]
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        return list(pool.map(action, items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _address(url: str) -> dict[str, Any]:
+    bucket, key = split_url(url)
+    return {"Bucket": bucket, "Key": key}
+
+
+def _add_content_md5(request: AWSRequest, **_: object) -> None:
+    # Many stores still demand this header on a bulk delete, and boto3 no longer sends it.
+    assert isinstance(request.body, bytes)
+    digest = hashlib.md5(request.body, usedforsecurity=False).digest()
+    del request.headers["Content-MD5"]
+    request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        with explained("", "its endpoint"):
+            # botocore reads AWS_DEFAULT_REGION alone; s5cmd and most SDKs read AWS_REGION.
+            self.session = boto3.Session(region_name=settings.region or os.environ.get("AWS_REGION"))
+            if not (credentials := self.session.get_credentials()):
+                raise StoreError(NO_KEYS)
+            keys = credentials.get_frozen_credentials()
+        hide(keys.secret_key, keys.token)
+        self.s3 = self._client(settings.endpoint, read_timeout=settings.stall_timeout, tries=5)
+        self.s3.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
+        self.endpoint = self.s3.meta.endpoint_url
+        self.region = self.s3.meta.region_name
+        self._transfer = TransferConfig(multipart_threshold=settings.part_size, multipart_chunksize=settings.part_size)
+
+    def _client(self, endpoint: str | None, *, read_timeout: float, tries: int) -> "S3Client":
+        config = Config(
+            signature_version="s3v4",
+            connect_timeout=3,
+            read_timeout=read_timeout,
+            retries={"mode": "standard", "total_max_attempts": tries},
+            max_pool_connections=2 * THREADS,
+            # Checksums in chunked trailers, boto3's default, are more than many stores accept.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        verify = str(self.settings.ca_bundle) if self.settings.ca_bundle else None
+        try:
+            return self.session.client("s3", endpoint_url=endpoint, config=config, verify=verify)
+        except ValueError as error:
+            raise StoreError(f"{error}. Write AWS_ENDPOINT_URL like https://minio.example.org:9000") from None
+
+    def _asking(self, url: str) -> AbstractContextManager[None]:
+        return explained(url, self.endpoint)
+
+    def probe(self, prefix: str) -> float:
+        """Fail within seconds unless the store answers and lets these keys list `prefix`. Returns its time."""
+        impatient = self._client(self.settings.endpoint, read_timeout=3, tries=2)
+        bucket, key = split_url(prefix)
+        with self._asking(prefix):
+            reply = impatient.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
+        return parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
+
+    def objects(self, prefix: str) -> Iterator[Object]:
+        """Everything under `prefix`, in order. Pages are requested only as they are needed."""
+        bucket, key = split_url(prefix)
+        with self._asking(prefix):
+            for page in self.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key):
+                for item in page.get("Contents", ()):
+                    etag = item.get("ETag", "").strip('"')
+                    yield Object(f"{S3}{bucket}/{item['Key']}", item["Size"], etag, item["LastModified"].timestamp())
+
+    def folders(self, prefix: str) -> list[str]:
+        bucket, key = split_url(prefix)
+        with self._asking(prefix):
+            pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key, Delimiter="/")
+            return [item["Prefix"][len(key) : -1] for page in pages for item in page.get("CommonPrefixes", ())]
+
+    def head(self, url: str) -> Object | None:
+        with self._asking(url):
+            try:
+                reply = self.s3.head_object(**_address(url))
+            except ClientError as error:
+                if error_code(error) in _ABSENT:
+                    return None
+                raise
+        return Object(url, reply["ContentLength"], reply["ETag"].strip('"'), reply["LastModified"].timestamp())
+
+    def part_size(self, url: str, number: int) -> int | None:
+        """The size of one part of a multipart object, if the store will say."""
+        with self._asking(url):
+            try:
+                reply = self.s3.head_object(**_address(url), PartNumber=number)
+            except ClientError:
+                return None
+        return reply["ContentLength"] if "PartsCount" in reply else None
+
+    def chunks(self, url: str, start: int = 0) -> Iterator[bytes]:
+        """The object's bytes from `start`. Nothing, if it is absent or no longer than that."""
+        span: dict[str, Any] = {"Range": f"bytes={start}-"} if start else {}
+        with self._asking(url):
+            try:
+                body = self.s3.get_object(**_address(url), **span)["Body"]
+            except ClientError as error:
+                if error_code(error) in (*_ABSENT, "InvalidRange"):
+                    return
+                raise
+            with body:
+                yield from body.iter_chunks(2**20)
+
+    def read(self, url: str, limit: int) -> bytes:
+        """A whole object, empty if absent."""
+        body = bytearray()
+        for chunk in self.chunks(url):
+            body += chunk
+            if len(body) > limit:
+                raise StoreError(f"{url} is larger than {limit} bytes, which the shim never writes. Delete it.")
+        return bytes(body)
+
+    def write(self, url: str, body: bytes) -> None:
+        with self._asking(url):
+            self.s3.put_object(**_address(url), Body=body)
+
+    def create(self, url: str, body: bytes) -> bool:
+        """Write unless the object exists. Some stores ignore the condition, so look first as well."""
+        if self.head(url):
+            return False
+        with self._asking(url):
+            try:
+                self.s3.put_object(**_address(url), Body=body, IfNoneMatch="*")
+            except ClientError as error:
+                if error_code(error) in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    return False
+                if error_code(error) != "NotImplemented":
+                    raise
+                self.s3.put_object(**_address(url), Body=body)
+        return True
+
+    def upload(self, path: Path, url: str, advance: Callable[[int], None]) -> None:
+        with self._asking(url):
+            self.s3.upload_file(str(path), *split_url(url), Config=self._transfer, Callback=advance)
+
+    def download(self, url: str, path: Path, advance: Callable[[int], None]) -> None:
+        with self._asking(url):
+            self.s3.download_file(*split_url(url), str(path), Config=self._transfer, Callback=advance)
+
+    def delete(self, urls: Iterable[str]) -> None:
+        keys = defaultdict(list)
+        for bucket, key in map(split_url, urls):
+            keys[bucket].append(key)
+        for bucket, doomed in keys.items():
+            for start in range(0, len(doomed), PAGE):
+                page: Any = [{"Key": key} for key in doomed[start : start + PAGE]]
+                with self._asking(f"{S3}{bucket}/{doomed[start]}"):
+                    reply = self.s3.delete_objects(Bucket=bucket, Delete={"Objects": page, "Quiet": True})
+                for failure in reply.get("Errors", ()):
+                    if failure["Code"] not in _ABSENT:
+                        raise StoreError(f"Cannot delete {S3}{bucket}/{failure['Key']}: {failure['Code']}.")
+
+    def unfinished_uploads(self, prefix: str) -> list[tuple[str, str]]:
+        """The address and id of each. MinIO lists them for a whole bucket or one key, never for a prefix."""
+        bucket, key = split_url(prefix)
+        with self._asking(prefix):
+            pages = self.s3.get_paginator("list_multipart_uploads").paginate(Bucket=bucket)
+            uploads = [upload for page in pages for upload in page.get("Uploads", ())]
+        return [(f"{S3}{bucket}/{u['Key']}", u["UploadId"]) for u in uploads if u["Key"].startswith(key)]
+
+    def abort_upload(self, url: str, upload_id: str) -> None:
+        with self._asking(url):
+            self.s3.abort_multipart_upload(**_address(url), UploadId=upload_id)
+
+    def presign_for_workers(self, url: str, seconds: int) -> str:
+        signer = self._client(self.settings.worker_endpoint or self.settings.endpoint, read_timeout=1, tries=1)
+        return signer.generate_presigned_url("get_object", _address(url), ExpiresIn=seconds)
