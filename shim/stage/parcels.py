@@ -1,0 +1,69 @@
+"""Parcels: lists of objects that a job fetches into one directory, with what it needs to verify them."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from shim.task import Mount, Task
+
+
+class Kind(StrEnum):
+    FILE = "f"
+    EXECUTABLE = "x"
+    EMPTY_DIRECTORY = "d"
+    TAR = "t"
+
+
+class Item(NamedTuple):
+    kind: Kind
+    size: int
+    etag: str
+    part_mib: int | None  # 0 if the ETag is the MD5 of the whole, None if it is no known digest
+    url: str
+    name: str
+
+    def line(self) -> str:
+        part = "-" if self.part_mib is None else self.part_mib
+        return f"{self.kind}\t{self.size}\t{self.etag or '-'}\t{part}\t{self.url}\t{self.name}"
+
+
+@dataclass(frozen=True)
+class Parcel:
+    items: tuple[Item, ...] = ()
+    is_file: bool = False
+
+    @cached_property
+    def id(self) -> str:
+        return digest(*(item.line() for item in self.items))
+
+    @cached_property
+    def size(self) -> int:
+        return sum(item.size for item in self.items)
+
+
+NOTHING = Parcel()
+
+
+@dataclass(frozen=True, slots=True)
+class Staged:
+    """A named task with everything that it reads, resolved. `inputs` and `mounts` follow the task's order."""
+
+    task: Task
+    workdir: str
+    prepared: Parcel
+    inputs: tuple[Parcel, ...]
+    mounts: tuple[Parcel, ...]  # the s3:// ones
+
+    @property
+    def s3_mounts(self) -> list[tuple[Mount, Parcel]]:
+        return list(zip((mount for mount in self.task.mounts if mount.is_s3), self.mounts, strict=True))
+
+    @property
+    def size(self) -> int:
+        return sum(parcel.size for parcel in (self.prepared, *self.inputs, *self.mounts))
+
+
+def digest(*lines: str) -> str:
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:24]
