@@ -1,0 +1,14 @@
+"""Where jobs run. A backend knows jobs and machines, and nothing of the store."""
+
+from shim.backends.protocol import Backend
+from shim.settings import Settings
+
+
+def open_backend(settings: Settings) -> Backend:
+    if settings.backend == "local":
+        from shim.backends.local import LocalBackend
+
+        return LocalBackend(settings)
+    from shim.backends.condor import CondorBackend
+
+    return CondorBackend(settings)

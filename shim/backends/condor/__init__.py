@@ -1,0 +1,5 @@
+"""The HTCondor backend."""
+
+from shim.backends.condor.backend import CondorBackend
+
+__all__ = ["CondorBackend"]

@@ -1,0 +1,127 @@
+"""The backend protocol, carried out on a schedd."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from shim.backends.condor import ads, machines
+from shim.backends.condor.connection import Connection
+from shim.backends.condor.description import EVENT_LOG, describe, items
+from shim.backends.condor.mounts import mount_keys
+from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase
+from shim.errors import SchedulerError
+from shim.logs import log
+from shim.settings import Settings
+from shim.stage.jobdir import StateDirectory
+from shim.stage.shape import Shape
+from shim.workdir.keys import RunKeys
+
+FIRST_CONTACT_SECONDS = 6
+SUBMIT_PATIENCE = 10  # times the timeout of other calls: spooling copies the image
+
+
+def _tagged(token: str, jobs: Collection[int] | None = None) -> str:
+    assert re.fullmatch(r"[0-9a-f]+", token)
+    return f'ShimToken == "{token}"' + (f" && member(ProcId, {{{', '.join(map(str, jobs))}}})" if jobs else "")
+
+
+class CondorBackend:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._state = StateDirectory(settings.state_dir)
+        self._connection = Connection(settings.schedd, settings.pool)
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        try:
+            return self._connection.call(method, self._settings.schedd_timeout, **arguments)
+        except SchedulerError as error:
+            raise SchedulerError(f"Cannot reach the schedd: {error}") from None
+
+    @cached_property
+    def _schedd(self) -> ads.Ad:
+        try:
+            found: ads.Ad = self._connection.call("locate", FIRST_CONTACT_SECONDS)
+        except SchedulerError as error:
+            raise SchedulerError(
+                f"Cannot reach an HTCondor schedd ({str(error).rstrip('.')}). "
+                "Check CONDOR_CONFIG, --pool and --schedd, or use --backend local."
+            ) from None
+        return found
+
+    @cached_property
+    def _machines(self) -> list[ads.Ad]:
+        # Jobs can be queued without the collector; the checks that need it are then left to `shim why`.
+        with suppress(SchedulerError):
+            return list(
+                self._connection.call("machines", FIRST_CONTACT_SECONDS, attributes=machines.MACHINE_ATTRIBUTES)
+            )
+        return []
+
+    def address(self) -> Address:
+        return Address(self._schedd["name"], self._schedd["pool"])
+
+    def admit(self, shape: Shape) -> Shape:
+        return machines.admit(shape, self._machines, self._settings)
+
+    def submit(self, jobs: JobSet) -> None:
+        settings, directory = self._settings, self._state.jobs(jobs.token)
+        spool = not self._schedd["is_here"] if settings.spool is None else settings.spool
+        for name in mount_keys(jobs.shape, settings).directories:
+            (directory.path / name).mkdir()
+        try:
+            warnings = self._connection.call(
+                "submit",
+                settings.schedd_timeout * (SUBMIT_PATIENCE if spool else 1),
+                description=describe(jobs, settings, spool=spool),
+                items=list(items(jobs)),
+                spool=spool,
+                lock=str(directory.lock),
+                keys=str(directory.keys),
+            )
+        except SchedulerError as error:
+            raise SchedulerError(f"HTCondor did not take the jobs: {error}") from None
+        for warning in warnings:
+            log.warning(f"HTCondor says: {warning}")
+
+    def poll(self, run: RunKeys) -> dict[str, Cluster]:
+        clusters: dict[str, Cluster] = {}
+        for ad in self._call("query", constraint=f'ShimRun == "{run.id}"', attributes=ads.QUEUE_ATTRIBUTES):
+            cluster = clusters.setdefault(ad["ShimToken"], Cluster())
+            if ad.get("ProcId", -1) >= 0:
+                stderr = self._state.jobs(ad["ShimToken"]).stderr(ad["ProcId"]) if ad["JobStatus"] == ads.HELD else ""
+                cluster.jobs[ad["ProcId"]] = ads.queued_view(ad, self._settings.schedd, stderr)
+            elif "JobMaterializeNextProcId" in ad:
+                cluster.unborn_from = ad["JobMaterializeNextProcId"]
+                if ad.get("JobMaterializePaused"):
+                    reason = (
+                        f"The schedd has paused this batch: {ad.get('JobMaterializePauseReason', 'no reason given')}."
+                    )
+                    cluster.unborn = JobView(Phase.HELD, reason=reason)
+        return clusters
+
+    def history(self, token: str, jobs: Collection[int]) -> dict[int, JobView]:
+        found = self._call(
+            "history", constraint=_tagged(token, jobs), attributes=ads.HISTORY_ATTRIBUTES, most=len(jobs)
+        )
+        directory, complaint = self._state.jobs(token), None
+        looping = next((ad["ProcId"] for ad in found if ads.is_start_loop(ad)), None)
+        if looping is not None and (directory.path / EVENT_LOG).exists():
+            complaint = self._call("last_complaint", log=str(directory.path / EVENT_LOG), job=looping)
+        return {
+            ad["ProcId"]: ads.ended_view(ad, self._settings.schedd, directory.stderr(ad["ProcId"]), complaint)
+            for ad in found
+        }
+
+    def cancel(self, token: str, jobs: Collection[int] | None = None) -> None:
+        self._call("remove", constraint=_tagged(token, jobs))
+
+    def explain_idle(self, token: str) -> str:
+        job = self._call("match", constraint=f"{_tagged(token)} && JobStatus == 1", attributes=machines.JOB_ATTRIBUTES)
+        if not job:
+            return "It is waiting behind the other tasks of its run. Nothing to fix."
+        return machines.explain_idle(job, self._call("machines", attributes=machines.MACHINE_ATTRIBUTES))
+
+    def close(self) -> None:
+        self._connection.close()

@@ -1,0 +1,86 @@
+"""A set of jobs as container-universe submit keys. Pure: it needs neither a pool nor the bindings."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from shim.backends.condor.mounts import mount_keys
+from shim.backends.condor.policy import policy_keys, resource_keys
+from shim.backends.protocol import JobSet
+from shim.settings import Settings
+from shim.stage.jobdir import BOOTSTRAP, KEYS, SECRETS
+from shim.stage.shape import Shape
+from shim.task import ImageKind
+from shim.task.names import PLAIN
+from shim.task.site_keys import layered
+
+EVENT_LOG = "events.log"
+VACATE_SECONDS = 60
+
+# These would steer the bootstrap or the runtime, so the command alone gets them, from the plan.
+_STEERING = re.compile(r"PATH|IFS|ENV|(BASH|LD|AWS|S3|SSL|APPTAINER|SINGULARITY|DOCKER|_CONDOR).*|.*_PROXY", re.I)
+
+
+def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap: Path | None = None) -> str:
+    """The submit description, less its queue statement."""
+    shape = jobs.shape
+    mounts = mount_keys(shape, settings)
+    shipped = ["$(ShimPlan)", *jobs.shipped, *filter(None, [jobs.s5cmd]), *mounts.directories]
+    keys = layered(
+        _container_keys(shape, mounts.runtime),
+        mounts.keys,
+        {
+            "initialdir": str(jobs.directory),
+            "executable": str(bootstrap or jobs.directory / BOOTSTRAP),
+            "arguments": "$(ShimPlan) $(Process)",
+            **_environment(jobs),
+            "should_transfer_files": "YES",
+            "when_to_transfer_output": "ON_EXIT",
+            "transfer_input_files": ", ".join(shipped),
+            "encrypt_input_files": f"{KEYS}, {SECRETS}",
+            "transfer_output_files": '""',
+            "request_cpus": str(shape.cpus),
+            **({"request_gpus": str(shape.gpus)} if shape.gpus else {}),
+            **resource_keys(jobs),
+            "want_graceful_removal": "true",
+            "job_max_vacate_time": str(VACATE_SECONDS),
+            **policy_keys(jobs, settings),
+            "batch_name": jobs.run.name,
+            "MY.ShimRun": f'"{jobs.run.id}"',
+            "MY.ShimToken": f'"{jobs.token}"',
+        },
+        # A spooled job would linger for ten days with its keys, waiting for outputs that nobody will collect.
+        {"leave_in_queue": "false"} if spool else {"error": "job-$(Process).err", "log": EVENT_LOG},
+        {"max_idle": str(settings.max_idle)} if jobs.count > settings.max_idle and not spool else {},
+        # Only the worker's own network can reach a store on loopback.
+        {"docker_network_type": "host"} if jobs.store_is_loopback and shape.image else {},
+        dict(shape.site_keys),
+    )
+    return "".join(f"{key} = {value}\n" for key, value in keys.items())
+
+
+def items(jobs: JobSet) -> Iterator[dict[str, str]]:
+    return ({"ShimPlan": jobs.plan(job)} for job in range(jobs.count))
+
+
+def queue_statement(jobs: JobSet) -> str:
+    return "".join(["queue ShimPlan from (\n", *(f"  {item['ShimPlan']}\n" for item in items(jobs)), ")\n"])
+
+
+def _container_keys(shape: Shape, runtime: str) -> dict[str, str]:
+    if not shape.image:
+        return {}
+    keys = {"universe": "container", "container_image": shape.image.canonical, "docker_override_entrypoint": "true"}
+    if shape.image.kind is ImageKind.WORKER:
+        keys["transfer_container"] = "false"
+    if runtime == "docker":
+        keys["requirements"] = "TARGET.HasDocker"
+    elif runtime == "apptainer" and shape.image.kind is ImageKind.REGISTRY:
+        # A worker that has both runtimes gives a job that wants a Docker image to Docker.
+        keys |= {"requirements": "TARGET.HasSingularity", "MY.WantDockerImage": "false"}
+    return keys
+
+
+def _environment(jobs: JobSet) -> dict[str, str]:
+    plain = [f"{k}={v}" for k, v in jobs.environment.items() if PLAIN.fullmatch(v) and not _STEERING.fullmatch(k)]
+    return {"environment": f'"{" ".join(plain)}"'} if plain else {}

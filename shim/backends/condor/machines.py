@@ -1,0 +1,97 @@
+"""Whether the pool's machines can run a job, and if not, why not. Pure."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shim.backends.condor.ads import Ad
+from shim.backends.condor.mounts import SCRATCH_SINCE, mount_keys
+from shim.errors import InvalidInputError
+from shim.settings import Settings
+from shim.stage.shape import Shape
+from shim.task.units import MIB, format_size
+
+MACHINE_ATTRIBUTES = [
+    *("Machine", "CondorVersion", "HasDocker", "HasSingularity"),
+    *("TotalSlotCpus", "TotalSlotMemory", "TotalSlotDisk", "TotalSlotGPUs"),
+]
+JOB_ATTRIBUTES = ["RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs", "WantDockerImage", "WantContainer"]
+_RUNTIMES = {"docker": ["HasDocker"], "apptainer": ["HasSingularity"], "any": ["HasDocker", "HasSingularity"]}
+_ANYWAY = "or use --submit-anyway if machines join on demand."
+
+
+def admit(shape: Shape, machines: Sequence[Ad], settings: Settings) -> Shape:
+    runtime = mount_keys(shape, settings).runtime
+    # A pool that shows no machines may start them on demand, or flock elsewhere.
+    if settings.submit_anyway or not machines or ("universe", "local") in shape.site_keys:
+        return shape
+    able = _offering(runtime, machines) if shape.image else machines
+    if not able:
+        raise InvalidInputError(f"{_no_runtime(runtime)} Choose another --runtime or image, {_ANYWAY}")
+    request = {
+        "RequestCpus": shape.cpus,
+        "RequestGPUs": shape.gpus,
+        "RequestMemory": shape.memory_steps[0],
+        "RequestDisk": shape.disk_steps[0] * 1024,
+    }
+    if shortage := _shortage(request, able):
+        raise InvalidInputError(f"{shortage}, {_ANYWAY}")
+    if shape.scratch_to_mount and max(map(_version, able)) < SCRATCH_SINCE:
+        shape = _with_scratch_by_bind(shape, runtime, able, settings)
+    return shape.capped(int(max(machine.get("TotalSlotMemory", 0) for machine in able)))
+
+
+def _with_scratch_by_bind(shape: Shape, runtime: str, machines: Sequence[Ad], settings: Settings) -> Shape:
+    if runtime != "docker" and settings.apptainer_binds and _offering("apptainer", machines):
+        return replace(shape, runtime="apptainer", scratch_by_bind=True)
+    raise InvalidInputError(
+        "The pool's workers run HTCondor {}.{}, and a mount at ".format(*max(map(_version, machines)))
+        + f"{shape.scratch_to_mount[0]} needs 24.3 or later. Use -i to place the data in the working directory, "
+        "or --runtime apptainer where the site enables binds (setting apptainer_binds)."
+    )
+
+
+def explain_idle(job: Ad, machines: Sequence[Ad]) -> str:
+    """`job` also holds the number of machines that are `fitting`, and of those that are `free`."""
+    if job["free"]:
+        return f"{job['free']} of the pool's machines could start it now. It is waiting for its turn. Nothing to fix."
+    if job["fitting"]:
+        return f"It fits {job['fitting']} of the pool's machines, all busy. Nothing to fix."
+    if not machines:
+        return "The pool shows no machines. If they do not join on demand, ask the pool's staff."
+    runtime = "any" if job.get("WantDockerImage") else "apptainer"
+    able = _offering(runtime, machines) if job.get("WantContainer") else machines
+    if not able:
+        return f"{_no_runtime(runtime)} Ask the pool's staff."
+    if shortage := _shortage(job, able):
+        return f"{shortage} in `shim retry`, after `shim cancel`."
+    return (
+        f"None of the pool's {len(machines)} machines meets its requirements. Check --runtime, the mounts and "
+        "the site keys; `condor_q -better-analyze` shows which clause fails."
+    )
+
+
+def _offering(runtime: str, machines: Sequence[Ad]) -> list[Ad]:
+    return [machine for machine in machines if any(machine.get(flag) for flag in _RUNTIMES[runtime])]
+
+
+def _no_runtime(runtime: str) -> str:
+    return f"No machine offers {'Docker or Apptainer' if runtime == 'any' else runtime.title()} now."
+
+
+def _shortage(request: Ad, machines: Sequence[Ad]) -> str | None:
+    for resource, unit in (("Memory", MIB), ("Cpus", None), ("GPUs", None), ("Disk", 1024)):
+        largest = max(machines, key=lambda machine: machine.get(f"TotalSlot{resource}", 0))
+        asked, offered = request.get(f"Request{resource}", 0), largest.get(f"TotalSlot{resource}", 0)
+        if asked > offered:
+            asked, offered = (format_size(n * unit) if unit else int(n) for n in (asked, offered))
+            what = f"{asked} of {resource.lower()}" if unit else f"{asked} {resource[:3].upper()}s"
+            return (
+                f"The task asks for {what}; the largest machine now in the pool, {largest.get('Machine')}, "
+                f"has {offered}. Lower --{resource.lower()}"
+            )
+    return None
+
+
+def _version(machine: Ad) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", machine.get("CondorVersion", "0.0"))[:2]))

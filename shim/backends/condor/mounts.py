@@ -1,0 +1,73 @@
+"""Mounts as submit keys, or a refusal that names the alternative. The job verifies each one again."""
+
+import posixpath
+from dataclasses import dataclass
+
+from shim.errors import InvalidInputError
+from shim.settings import Settings
+from shim.stage.shape import Shape
+from shim.task import Mount, Runtime, names
+from shim.task.site_keys import layered
+
+SCRATCH_SINCE = (24, 3)
+
+
+@dataclass(frozen=True)
+class MountKeys:
+    runtime: Runtime  # narrowed to one that can make all the mounts
+    keys: dict[str, str]
+    directories: list[str]  # empty ones to ship, for binding
+
+
+def mount_keys(shape: Shape, settings: Settings) -> MountKeys:
+    runtime = _runtime_for(shape, settings)
+    layers, binds, directories = [], [], []
+    if shape.scratch_by_bind:
+        directories = [f"shim-mount-{number}" for number in range(len(shape.scratch_to_mount))]
+        binds += [f"{name}:{path}" for name, path in zip(directories, shape.scratch_to_mount, strict=True)]
+    elif shape.scratch_to_mount:
+        version = "{}.{}.0".format(*SCRATCH_SINCE)
+        layers.append({"mount_under_scratch": ",".join(shape.scratch_to_mount)})
+        layers.append({"requirements": f'versionGE(split(TARGET.CondorVersion)[1], "{version}")'})
+    if runtime != "apptainer":
+        volumes = sorted({f"TARGET.HasDockerVolume{_volume(mount, settings)}" for mount in shape.worker_mounts})
+        either = "TARGET.HasDocker =!= true || " if runtime == "any" else ""
+        layers += [{"requirements": either + " && ".join(volumes)}] if volumes else []
+    if runtime != "docker" and settings.apptainer_binds:
+        binds += [_bind(mount) for mount in shape.worker_mounts]
+        binds += [f"{settings.worker_cache}:{settings.worker_cache}"] if settings.worker_cache else []
+    if binds and shape.image:
+        layers.append({"MY.SingularityBind": f'"{",".join(binds)}"'})
+    return MountKeys(runtime, layered(*layers), directories)
+
+
+def _runtime_for(shape: Shape, settings: Settings) -> Runtime:
+    unknown = [mount for mount in shape.worker_mounts if not _volume(mount, settings)]
+    docker = shape.runtime != "apptainer" and not unknown
+    apptainer = shape.runtime != "docker" and (settings.apptainer_binds or not shape.worker_mounts)
+    if docker or apptainer:
+        return "any" if docker and apptainer else "docker" if docker else "apptainer"
+    mount = (unknown or shape.worker_mounts)[0]
+    raise InvalidInputError(
+        f"This pool is not known to mount the worker's {mount.source} at {mount.target}. Docker needs a volume that "
+        "the site defined (setting docker_volumes), and Apptainer needs binds enabled (setting apptainer_binds). "
+        f"Instead, send the files with -i {mount.source}, or mount an s3:// prefix."
+    )
+
+
+def _volume(mount: Mount, settings: Settings) -> str | None:
+    """The site's Docker volume that shows the mount's source at the mount's target."""
+    for paths, name in settings.docker_volumes.items():
+        source, _, target = paths.partition(":")
+        if names.is_within(mount.source, source):
+            shown_at = posixpath.join(target or source, posixpath.relpath(mount.source, source))
+            if posixpath.normpath(shown_at) == mount.target:
+                return name
+    return None
+
+
+def _bind(mount: Mount) -> str:
+    for path in (mount.source, mount.target):
+        if not names.PLAIN.fullmatch(path) or {":", ","} & set(path):
+            raise InvalidInputError(f"Apptainer cannot be asked to bind {path!r}. Use letters, digits and . _ - + = @")
+    return f"{mount.source}:{mount.target}{':ro' if mount.read_only else ''}"

@@ -1,0 +1,125 @@
+"""Retry policy as ClassAd expressions, so that the schedd applies it while the user is logged out."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+
+from shim.backends.protocol import JobSet
+from shim.settings import Settings
+from shim.stage.exits import MAX_INTERRUPTIONS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER
+
+
+class Hold(IntEnum):
+    USER = 1
+    JOB_POLICY = 3
+    CANNOT_EXECUTE = 6
+    OUTPUT_TRANSFER = 12
+    INPUT_TRANSFER = 13
+    SUBMITTED_HELD = 15
+    SPOOLING = 16
+    WORKER_POLICY = 21
+    OUT_OF_RESOURCES = 34
+    DOCKER_IMAGE = 35
+    APPTAINER_TEST = 45
+    JOB_DURATION = 46
+    EXECUTE_DURATION = 47
+
+
+BY_A_PERSON = (Hold.USER, Hold.SUBMITTED_HELD)
+MEMORY_SUBCODE = 102
+DISK_SUBCODE = 104
+MAX_FAILED_STARTS = 3
+MAX_BRIEF_STARTS = 10
+MAX_STARTS = 100
+STAGING_ALLOWANCE = 12 * 3600
+_HOPELESS = (
+    "not found|no such file|does not exist|denied|unauthorized|invalid|no matching|architecture|returned (error: )?40"
+)
+
+
+def _set(values: Iterable[int]) -> str:
+    return "{" + ", ".join(str(int(value)) for value in values) + "}"
+
+
+def _holds(*reasons: str) -> str:
+    return "(" + " + ".join(f"(NumHoldsByReason.{reason} ?: 0)" for reason in reasons) + ")"
+
+
+_RESOURCE_HOLDS = _holds("JobOutOfResources", "StartdHeldJob")
+_PASSING_HOLDS = f"(NumHolds - {_RESOURCE_HOLDS} - {_holds('UserRequest', 'SubmittedOnHold', 'SpoolingInput')})"
+
+
+def _short_of_disk(hold: str) -> str:
+    return f"{hold}SubCode =?= {DISK_SUBCODE}"
+
+
+def _short_of_memory(hold: str) -> str:
+    # Docker's out-of-memory hold has no subcode before HTCondor 25.
+    return (
+        f"({hold}SubCode =?= {MEMORY_SUBCODE}"
+        f" || {hold}Code =?= {Hold.OUT_OF_RESOURCES} && {hold}SubCode =!= {DISK_SUBCODE})"
+    )
+
+
+def _growing(steps: list[int], was_short: str, provisioned: str) -> str:
+    """A request that climbs a step when the last hold was for want of it, and otherwise keeps what it had."""
+    if len(steps) == 1:
+        return str(steps[0])
+    step = f"{_set(steps)}[min({{{len(steps) - 1}, {_RESOURCE_HOLDS}}})]"
+    return f"ifThenElse({was_short}, {step}, max({{{steps[0]}, min({{{step}, {provisioned} ?: 0}})}}))"
+
+
+def resource_keys(jobs: JobSet) -> dict[str, str]:
+    memory, disk = list(jobs.shape.memory_steps), [1024 * mib for mib in jobs.shape.disk_steps]
+    return {
+        "request_memory": _growing(memory, _short_of_memory("LastHoldReason"), "MemoryProvisioned"),
+        "request_disk": _growing(disk, _short_of_disk("LastHoldReason"), "DiskProvisioned"),
+    }
+
+
+def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
+    can_grow = (
+        f"{_short_of_memory('HoldReason')} && {_RESOURCE_HOLDS} < {len(jobs.shape.memory_steps)}"
+        f" || {_short_of_disk('HoldReason')} && {_RESOURCE_HOLDS} < {len(jobs.shape.disk_steps)}"
+    )
+    may_pass = _set([Hold.OUTPUT_TRANSFER, Hold.INPUT_TRANSFER, Hold.DOCKER_IMAGE, Hold.APPTAINER_TEST])
+    worth_retrying = (
+        f'(member(HoldReasonCode, {may_pass}) && !regexp("{_HOPELESS}", HoldReason, "i")'
+        f" || HoldReasonCode == {Hold.JOB_POLICY} && member(HoldReasonSubCode ?: 0, {_set(RUN_AGAIN_LATER)}))"
+        f" && {_PASSING_HOLDS} <= {settings.hold_retries}"
+    )
+    held_for = "time() - EnteredCurrentStatus"
+    backed_off = f"{held_for} >= {settings.hold_backoff} * pow(2, {_PASSING_HOLDS} - 1)"
+    left_alone = (
+        f"member(HoldReasonCode, {_set(BY_A_PERSON)}) || HoldReasonCode == {Hold.SPOOLING} && {held_for} < 3600"
+    )
+    reruns = jobs.retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS
+    keys = {
+        "MY.ShimCanGrow": can_grow,
+        "MY.ShimWorthRetrying": worth_retrying,
+        "on_exit_hold": _exited_with(RUN_AGAIN_LATER),
+        "on_exit_hold_subcode": "ExitCode",
+        "on_exit_remove": f"!({_exited_with(RUN_AGAIN_AT_ONCE)} && NumJobCompletions <= {reruns})",
+        "periodic_release": f"ShimCanGrow || ShimWorthRetrying && {backed_off}",
+        "periodic_remove": (
+            f"JobStatus == 5 && (ShimCanGrow || ShimWorthRetrying || {left_alone}) =!= true"
+            f" || JobStatus == 1 && ({_start_loop()})"
+        ),
+    }
+    if jobs.time_limit:
+        # The bootstrap keeps each task's limit. This is for a bootstrap that is itself frozen.
+        keys["allowed_execute_duration"] = str(jobs.time_limit + STAGING_ALLOWANCE)
+    return keys
+
+
+def _exited_with(codes: Iterable[int]) -> str:
+    return f"ExitBySignal =!= true && member(ExitCode ?: 0, {_set(codes)})"
+
+
+def _start_loop() -> str:
+    """HTCondor requeues a job whose container cannot start, for ever. Only version 25 counts the cause."""
+    fruitless = "((NumShadowStarts ?: 0) - (NumJobCompletions ?: 0) - (NumHolds ?: 0))"
+    return (
+        f"(NumVacatesByReason.SingularityTestFailed ?: 0) >= {MAX_FAILED_STARTS}"
+        f" || {fruitless} >= {MAX_BRIEF_STARTS} && RemoteWallClockTime < 30 * NumShadowStarts"
+        f" || {fruitless} >= {MAX_STARTS}"
+    )

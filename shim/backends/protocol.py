@@ -1,0 +1,104 @@
+"""What every backend offers, and the terms in which it reports."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import Protocol
+
+from shim.stage.jobdir import CA_BUNDLE, KEYS, LIBRARY, PLAN, SECRETS
+from shim.stage.plan import jobs_per_plan
+from shim.stage.shape import Shape
+from shim.workdir.keys import RunKeys
+from shim.workdir.states import Cause
+
+
+@dataclass(frozen=True)
+class JobSet:
+    """The jobs of one batch. Job N runs `bootstrap.sh PLAN N` in a directory that holds the shipped files."""
+
+    run: RunKeys
+    token: str
+    shape: Shape
+    count: int
+    pack: int
+    directory: Path
+    s5cmd: str | None  # a path or URL to ship, or None if the worker has it
+    ships_ca_bundle: bool
+    environment: Mapping[str, str]  # the plain values that all the tasks share
+    time_limit: int | None  # of the longest job, in seconds
+    retries: int  # the most that any of the tasks asks for
+    store_is_loopback: bool
+
+    @property
+    def shipped(self) -> list[str]:
+        """Names in `directory`, beside the job's plan and the bootstrap itself."""
+        return [LIBRARY, KEYS, SECRETS, *([CA_BUNDLE] if self.ships_ca_bundle else [])]
+
+    def plan(self, job: int) -> str:
+        return f"{PLAN}{job // jobs_per_plan(self.pack)}"
+
+
+class Phase(Enum):
+    IDLE = auto()
+    RUNNING = auto()
+    HELD = auto()
+    REMOVED = auto()  # by a person, and gone from the queue
+    ENDED = auto()  # in any other way, and gone from the queue
+
+
+@dataclass(frozen=True, slots=True)
+class JobView:
+    """A job as its scheduler sees it. An ENDED job's cause applies to the tasks that it left without a result."""
+
+    phase: Phase
+    id: str | None = None
+    host: str | None = None
+    since: float | None = None
+    cause: Cause | None = None
+    reason: str | None = None
+
+
+@dataclass
+class Cluster:
+    """What the queue holds of one batch."""
+
+    jobs: dict[int, JobView] = field(default_factory=dict)
+    unborn_from: int | None = None  # the first job that late materialisation has yet to make
+    unborn: JobView = JobView(Phase.IDLE)
+
+    def view(self, job: int) -> JobView | None:
+        is_unborn = self.unborn_from is not None and job >= self.unborn_from
+        return self.jobs.get(job, self.unborn if is_unborn else None)
+
+
+@dataclass(frozen=True)
+class Address:
+    """Enough to find the same scheduler again, from any later shell."""
+
+    schedd: str | None
+    pool: str | None
+
+
+class Backend(Protocol):
+    """Every call is bounded in time, and raises SchedulerError when it could not get an answer."""
+
+    def address(self) -> Address: ...
+
+    def admit(self, shape: Shape) -> Shape:
+        """Fit a shape to the machines there are, or refuse it with the reason."""
+
+    def submit(self, jobs: JobSet) -> None: ...
+
+    def poll(self, run: RunKeys) -> dict[str, Cluster]:
+        """The run's jobs that have not left the queue, by token."""
+
+    def history(self, token: str, jobs: Collection[int]) -> dict[int, JobView]:
+        """How jobs that left the queue ended. Those that are forgotten are left out."""
+
+    def cancel(self, token: str, jobs: Collection[int] | None = None) -> None: ...
+
+    def explain_idle(self, token: str) -> str:
+        """Why a batch's idle jobs have not started, and what to do about it."""
+
+    def close(self) -> None: ...
