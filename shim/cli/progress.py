@@ -1,0 +1,125 @@
+"""Showing a run while it is waited for: live on a terminal, a line for each change anywhere else."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Protocol
+
+from shim.cli import wording
+from shim.errors import SchedulerError
+from shim.logs import log
+from shim.run.run import Run
+from shim.run.status import Status
+from shim.task.units import format_duration
+from shim.workdir.states import State
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+LIVE_ROWS = 12
+LINE_PER_CHANGE_UP_TO = 500
+COUNTS_EVERY_SECONDS = 10
+FIRST_EXPLANATION_SECONDS = 30
+
+
+class Display(Protocol):
+    def show(self, statuses: dict[str, Status], changed: Sequence[Status]) -> None: ...
+
+
+def watch(run: Run, tasks: Sequence[str]) -> list[Status]:
+    """Wait for the tasks to end, and return their final statuses."""
+    statuses = {status.task: status for status in run.statuses(tasks)}
+    said = {name: _gist(status) for name, status in statuses.items() if status.state.is_final}
+    silence = _Silence(run)
+    with _display(run) as display:
+        for latest in run.follow(tasks):
+            statuses.update((status.task, status) for status in latest)
+            changed = [status for status in latest if said.get(status.task) != _gist(status)]
+            said.update((status.task, _gist(status)) for status in changed)
+            display.show(statuses, changed)
+            silence.check(latest, broken=bool(changed))
+    return list(statuses.values())
+
+
+def _gist(status: Status) -> tuple[State, str | None]:
+    return status.state, status.reason
+
+
+@contextmanager
+def _display(run: Run) -> Iterator[Display]:
+    if not sys.stderr.isatty() or run.tracker.services.settings.log_format == "json":
+        yield _Lines()
+        return
+    live = _Live(run.name)
+    with live.screen:
+        yield live
+
+
+def _say(status: Status) -> None:
+    log.info(wording.change(status), run=status.run, task=status.task, state=status.state, cause=status.cause)
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._counted_at = 0.0
+
+    def show(self, statuses: dict[str, Status], changed: Sequence[Status]) -> None:
+        if len(statuses) <= LINE_PER_CHANGE_UP_TO:
+            for status in changed:
+                _say(status)
+        elif changed and time.monotonic() - self._counted_at > COUNTS_EVERY_SECONDS:
+            self._counted_at = time.monotonic()
+            log.info("; ".join([wording.counts(statuses.values()), *wording.failures(statuses.values())]))
+
+
+class _Live:
+    def __init__(self, run: str) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        self._run, self._began = run, time.monotonic()
+        self._summary: list[str] = []
+        self._failures: list[str] = []
+        self._rows: list[Status] = []
+        self.screen = Live(self, console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+    def show(self, statuses: dict[str, Status], changed: Sequence[Status]) -> None:
+        self._summary = [wording.counts(statuses.values())]
+        self._failures = list(wording.failures(statuses.values()))
+        under_way = [status for status in statuses.values() if not status.state.is_final]
+        self._rows = sorted(under_way, key=lambda s: (s.state is not State.HELD, s.state is State.QUEUED))[:LIVE_ROWS]
+
+    def __rich__(self) -> "RenderableType":
+        """Drawn again several times a second, so that the clocks run between polls."""
+        from rich.console import Group
+        from rich.table import Table
+        from rich.text import Text
+
+        rows = Table.grid(padding=(0, 2))
+        for status in self._rows:
+            cells = (f"  {status.task}", status.state, wording.age(status), status.host or "", status.reason or "")
+            rows.add_row(*(Text(wording.printable(cell)) for cell in cells), style="yellow" if status.reason else "")
+        heading = "   ".join([self._run, format_duration(time.monotonic() - self._began), *self._summary])
+        return Group(Text(heading, "bold"), rows, *(Text(f"  {line}", "red") for line in self._failures))
+
+
+class _Silence:
+    """Says why nothing is happening, at ever longer intervals."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._since, self._patience = time.monotonic(), FIRST_EXPLANATION_SECONDS
+
+    def check(self, pending: Sequence[Status], *, broken: bool) -> None:
+        if broken:
+            self._since, self._patience = time.monotonic(), FIRST_EXPLANATION_SECONDS
+        quiet_for = time.monotonic() - self._since
+        if quiet_for < self._patience or not pending:
+            return
+        self._patience += min(3600, 3 * self._patience)
+        if all(status.state is State.QUEUED for status in pending):
+            with suppress(SchedulerError):  # the poll has already warned of it
+                log.info(f"Queued for {wording.age(pending[0])}. {self._run.explain_idle(pending[0].task)}")
+        elif not sys.stderr.isatty():
+            log.info(f"Still {wording.counts(pending)} after {format_duration(quiet_for)} more.")

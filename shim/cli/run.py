@@ -1,0 +1,93 @@
+"""`shim run`"""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from shim.cli import common
+from shim.errors import InvalidInputError
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+TASK_FILE_SUFFIXES = (".yaml", ".yml", ".toml")
+
+
+class RunCommand(click.Command):
+    """Keeps all that follows `--` apart, so that a task file cannot be taken for the command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = tuple(args[split + 1 :])
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["[TASK_FILE]", "[OPTIONS]", "[-- COMMAND...]"]
+
+
+@click.command("run", cls=RunCommand)
+@click.argument("words", nargs=-1)
+@click.option("--image", help="name:tag, docker://, oras://, a .sif path or URL, /cvmfs/..., or a directory.")
+@click.option("--runtime", type=click.Choice(["any", "docker", "apptainer"]))
+@click.option(
+    "-i", "--input", "inputs", multiple=True, metavar="[NAME=]SOURCE", help="A file or directory, s3:// or local."
+)
+@click.option(
+    "-o", "--output", "outputs", multiple=True, metavar="PATTERN[=s3://...]", help="[default: every new path]"
+)
+@click.option(
+    "-v", "--volume", "mounts", multiple=True, metavar="SOURCE:TARGET[:ro]", help="An s3:// prefix or a worker's path."
+)
+@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE")
+@click.option("--env-file", "env_files", multiple=True, type=FILE)
+@click.option(
+    "--secret", "secrets", multiple=True, metavar="NAME", help="Pass this variable's value, and store it nowhere."
+)
+@click.option("--workdir", metavar="s3://...", help="A prepared work directory.  [default: ROOT/RUN/TASK/]")
+@click.option("--export-credentials", is_flag=True, default=None, help="Give the task the S3 keys.")
+@common.resource_options
+@click.option("--submit-key", "submit_keys", multiple=True, metavar="KEY=VALUE", help="Any submit key or +Attribute.")
+@common.pool_options
+@click.option("--name", help="The run's name. Under an earlier run's, only what failed or changed runs again.")
+@click.option("--each", "table", type=FILE, help="One task for each row of this CSV or TSV.")
+@click.option("--only", multiple=True, metavar="NAME", help="With --each, only this row.")
+@common.pack_option
+@common.detach_option
+@click.option("--dry-run", is_flag=True, help="Print the submit description, and submit nothing.")
+@common.json_option
+def command(words: tuple[str, ...], pack: int | None, **flags: Any) -> int:
+    """Run a task, or one task for each row of a table.
+
+    For one task, the exit status is the command's own, or 125 for any other failure. With --each it is 0 if all
+    succeeded, else 1.
+    """
+    from shim.cli.launch import Launch
+
+    task_file = _task_file(words)
+    if flags["only"] and not flags["table"]:
+        raise InvalidInputError("--only picks a row of a table. Give the table with --each.")
+    settings = common.take_settings(flags)
+    manner = {name: flags.pop(name) for name in ("name", "table", "only", "detach", "dry_run", "as_json")}
+    return Launch(_fields(task_file, flags), settings, task_file=task_file, pack=pack or 1, **manner).go()
+
+
+def _task_file(words: tuple[str, ...]) -> Path | None:
+    has_file = bool(words) and words[0].lower().endswith(TASK_FILE_SUFFIXES)
+    if stray := words[has_file:]:
+        raise InvalidInputError(f"{stray[0]!r} is not a .yaml or .toml task file. Put -- before the command.")
+    return Path(words[0]) if has_file else None
+
+
+def _fields(task_file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """Flags add to the file's lists and tables, and replace its other fields."""
+    from shim.task.files import parse_env, read_env_file, read_task_file
+
+    fields = read_task_file(task_file) if task_file else {}
+    env = dict(fields.get("env", {}))
+    for path in flags.pop("env_files"):
+        env |= read_env_file(path)
+    flags["env"] = env | parse_env(flags["env"]) or None
+    flags["submit"] = common.with_submit_keys(fields.get("submit", {}), flags.pop("submit_keys")) or None
+    for name in ("inputs", "outputs", "mounts", "secrets"):
+        flags[name] = (*fields.get(name, ()), *flags[name])
+    return fields | common.given(flags)

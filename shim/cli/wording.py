@@ -1,0 +1,80 @@
+"""States as people read them."""
+
+import shlex
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from shim.run.status import Status
+from shim.task.units import format_duration
+from shim.workdir.states import Cause, State
+
+NAMES_SHOWN = 5
+_ORDER = (State.SUCCEEDED, State.RUNNING, State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
+_FAILURES = {
+    Cause.INPUT: "could not get their inputs",
+    Cause.OUTPUT: "did not deliver their outputs",
+    Cause.MEMORY: "out of memory",
+    Cause.DISK: "out of disk",
+    Cause.TIMEOUT: "out of time",
+    Cause.IMAGE: "could not use their image",
+    Cause.CREDENTIALS: "had no working keys",
+    Cause.LOST: "lost",
+}
+
+
+def printable(text: str) -> str:
+    """A task's own words must not steer the terminal."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def counts(statuses: Iterable[Status]) -> str:
+    found = Counter(status.state for status in statuses)
+    return ", ".join(
+        f"{found[state]} {'done' if state is State.SUCCEEDED else state}" for state in _ORDER if found[state]
+    )
+
+
+def change(status: Status) -> str:
+    """`S07 failed on e12. Exited 1.`"""
+    where = f" on {status.host}" if status.host else ""
+    return printable(f"{status.task} {status.state}{where}. {status.reason or ''}".strip())
+
+
+def age(status: Status) -> str:
+    return format_duration(max(0, time.time() - status.since)) if status.since else ""
+
+
+def failures(statuses: Iterable[Status]) -> Iterator[str]:
+    """A line for each cause, most common first."""
+    groups: defaultdict[str, list[Status]] = defaultdict(list)
+    for status in (status for status in statuses if status.cause):
+        groups[_FAILURES.get(status.cause or Cause.LOST, f"exited {status.exit_code}")].append(status)
+    for what, group in sorted(groups.items(), key=lambda item: -len(item[1])):
+        more = f" and {len(group) - NAMES_SHOWN} more" if len(group) > NAMES_SHOWN else ""
+        yield f"{len(group)} {what}: {', '.join(status.task for status in group[:NAMES_SHOWN])}{more}"
+
+
+def typed(verb: str, address: str) -> str:
+    return f"`shim {verb} {shlex.quote(address)}`"
+
+
+def last_line(statuses: Sequence[Status]) -> str:
+    """The counts, and what to type next."""
+    run = statuses[0].run
+    first = {status.state: status for status in reversed(statuses)}
+    if stuck := first.get(State.FAILED) or first.get(State.HELD):
+        is_over = all(status.state.is_final for status in statuses)
+        advice = f"{typed('why', stuck.address)}, then {typed('retry' if is_over else 'wait', run)}"
+    elif State.RUNNING in first or State.QUEUED in first:
+        advice = typed("wait", run)
+    else:
+        advice = typed("retry" if State.CANCELLED in first else "fetch", run)
+    return f"{run}: {counts(statuses)}. Next: {advice}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Aligned plain text, which `grep` and `cut` can read too."""
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -1,0 +1,1 @@
+"""Runs: submitting, watching and collecting. The only user of the store."""

@@ -1,0 +1,117 @@
+"""Local inputs. Each is stored once, under the digest of its content: a file as it is, a directory as a tar."""
+
+import hashlib
+import os
+import stat
+import tarfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+from pathspec import GitIgnoreSpec
+
+from shim.errors import InvalidInputError, StoreError
+from shim.run.catalog import item_of
+from shim.run.meter import metered
+from shim.stage.parcels import Kind, Parcel
+from shim.store.client import Object, Store, concurrently
+from shim.workdir.keys import shared_prefix
+
+IGNORE_FILE = ".shimignore"
+FIXED_MTIME = 946_771_200  # so that the same files always make the same tar
+
+
+@dataclass(frozen=True)
+class Bundle:
+    url: str
+    path: Path | None  # None if it is known from a run's record alone
+
+
+def pack(source: Path, root: str, temporary: Path) -> Bundle:
+    try:
+        mode = source.stat().st_mode
+        if stat.S_ISDIR(mode):
+            kind, path = Kind.TAR, _tar(source, temporary)
+        elif stat.S_ISREG(mode):
+            kind, path = Kind.EXECUTABLE if mode & stat.S_IXUSR else Kind.FILE, source
+        else:
+            raise InvalidInputError(f"{source} is not a file or a directory. Save its content to a file.")
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    except FileNotFoundError as error:
+        raise InvalidInputError(f"{error.filename} does not exist. Check the path, or the link.") from None
+    except OSError as error:
+        raise InvalidInputError(f"{error.filename or source} cannot be read: {error.strerror}.") from None
+    return Bundle(f"{shared_prefix(root)}bundles/{digest}.{kind}", path)
+
+
+def _tar(directory: Path, temporary: Path) -> Path:
+    ignore_file = directory / IGNORE_FILE
+    ignored = GitIgnoreSpec.from_lines(
+        os.fsdecode(ignore_file.read_bytes()).splitlines() if ignore_file.exists() else []
+    )
+    with (
+        NamedTemporaryFile(dir=temporary, delete=False) as file,
+        tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as tar,
+    ):
+        for path, name in _walk(directory, "", ignored, (directory.resolve(),)):
+            found, member = path.stat(), tarfile.TarInfo(name)
+            member.mtime, member.mode = FIXED_MTIME, 0o755 if found.st_mode & stat.S_IXUSR else 0o644
+            if stat.S_ISDIR(found.st_mode):
+                member.type = tarfile.DIRTYPE
+                tar.addfile(member)
+            elif stat.S_ISREG(found.st_mode):
+                member.size = found.st_size
+                with path.open("rb") as content:
+                    tar.addfile(member, content)
+            else:
+                raise InvalidInputError(f"{path} is not a file or a directory. List it in {ignore_file}.")
+    return Path(file.name)
+
+
+def _walk(directory: Path, prefix: str, ignored: GitIgnoreSpec, above: tuple[Path, ...]) -> Iterator[tuple[Path, str]]:
+    """Links are followed, since what they lead to will not be on the worker."""
+    for path in sorted(directory.iterdir()):
+        name = prefix + path.name + ("/" if path.is_dir() else "")
+        if ignored.match_file(name):
+            continue
+        yield path, name
+        if name.endswith("/"):
+            if path.resolve() in above:
+                raise InvalidInputError(f"{path} is a link that makes a loop. Remove it, or list it in {IGNORE_FILE}.")
+            yield from _walk(path, name, ignored, (*above, path.resolve()))
+
+
+def upload(store: Store, bundles: Mapping[str, Bundle]) -> dict[str, Object]:
+    """Store what is not there yet. Returns the object of each source."""
+    distinct = {bundle.url: (source, bundle) for source, bundle in bundles.items()}
+    stored = dict(zip(distinct, concurrently(store.head, list(distinct)), strict=True))
+    missing = {}
+    for url in (url for url, found in stored.items() if not found):
+        source, bundle = distinct[url]
+        if not bundle.path:
+            raise StoreError(f"The stored copy of {source} is gone. Use `shim run` again where that path exists.")
+        missing[url] = bundle.path
+    with metered("Uploading inputs", sum(path.stat().st_size for path in missing.values())) as advance:
+
+        def send(url: str) -> Object | None:
+            store.upload(missing[url], url, advance)
+            _refuse_if_changed(store, url, missing[url])
+            return store.head(url)
+
+        stored.update(zip(missing, concurrently(send, list(missing)), strict=True))
+    return {source: found for source, bundle in bundles.items() if (found := stored[bundle.url])}
+
+
+def _refuse_if_changed(store: Store, url: str, path: Path) -> None:
+    """Other content under this address would reach every later run that has the first content."""
+    with path.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() not in url:
+            store.delete([url])
+            raise InvalidInputError(f"{path} changed while it was uploaded. Try again once it is complete.")
+
+
+def parcel_of(store: Store, found: Object, name: str) -> Parcel:
+    kind = Kind(found.url.rpartition(".")[2])
+    return Parcel((item_of(store, found, kind, f"{name}/.shim-bundle.tar" if kind is Kind.TAR else name),))

@@ -1,0 +1,25 @@
+"""The submit descriptions of a run, without a pool or a store."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from shim.backends.condor.description import describe, queue_statement
+from shim.run.batching import by_shape, job_set
+from shim.settings import Settings
+from shim.stage.jobdir import BOOTSTRAP, S5CMD, SOURCES
+from shim.task import Task
+from shim.workdir.keys import RunKeys
+
+
+def descriptions(name: str, tasks: Sequence[Task], pack: int, settings: Settings) -> Iterator[str]:
+    """One for each batch. The plan and the keys are written only by a real run, so its files are not checked."""
+    run = RunKeys(settings.root or "", name)
+    endpoint = settings.worker_endpoint or settings.endpoint or os.environ.get("AWS_ENDPOINT_URL")
+    for shape, batch in by_shape(((task, task) for task in tasks), settings).items():
+        sized = shape.with_default_disk(0, settings)
+        jobs = job_set(run, sized, batch, pack=pack, settings=settings, endpoint=endpoint, s5cmd=S5CMD)
+        jobs = replace(jobs, directory=Path("."))  # noqa: PTH201 - it is printed, and must read "."
+        keys = describe(jobs, settings, bootstrap=SOURCES / BOOTSTRAP)
+        yield f"# {len(batch)} of the {len(tasks)} tasks of {name}\n{keys}skip_filechecks = true\n{queue_statement(jobs)}"

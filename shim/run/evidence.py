@@ -1,0 +1,49 @@
+"""Reading what a task's executions left in its work directory."""
+
+from shim.run.ledger import Placement
+from shim.store.client import Store
+from shim.workdir.formats import UnreadableError
+from shim.workdir.notes import LAUNCHER, Note
+from shim.workdir.records import MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, Record, Stored, parse_manifest
+
+
+def owner(store: Store, placement: Placement) -> str | None:
+    """The execution that `.command.begin` names, if it belongs to this submission."""
+    named = store.read(placement.workdir.begin, MAX_RECORD_BYTES).decode(errors="replace")
+    return named if named.startswith(f"{placement.filed.token}-") else None
+
+
+def record(store: Store, placement: Placement, execution: str) -> Record | None:
+    url = placement.workdir.record(execution)
+    body = store.read(url, MAX_RECORD_BYTES)
+    return Record.parse(body, url) if body else None
+
+
+def manifest(store: Store, placement: Placement, note: Note | None) -> list[Stored]:
+    """What the execution that wrote this note stored."""
+    if not note or note.execution == LAUNCHER:
+        return []
+    url = placement.workdir.manifest(note.execution)
+    if not (body := store.read(url, MAX_MANIFEST_BYTES)):
+        raise UnreadableError(f"{url} is gone, so the task's outputs cannot be told. Run the task again.")
+    return parse_manifest(body, url)
+
+
+def executions(store: Store, placement: Placement) -> list[str]:
+    """Every execution that left a log or a record in the work directory, oldest first, in any submission."""
+    private = placement.workdir.private
+    found = sorted(store.objects(private), key=lambda each: each.modified)
+    paths = (each.url.removeprefix(private).split("/") for each in found)
+    return list(dict.fromkeys(path[0] for path in paths if len(path) == 2 and "-" in path[0]))
+
+
+def unwritten_note(store: Store, placement: Placement) -> Note | None:
+    """The note of an execution that wrote its marker and died. Only a record with this submission's token counts."""
+    marker = store.head(placement.workdir.exitcode)
+    execution = owner(store, placement) if marker else None
+    found = record(store, placement, execution) if execution else None
+    if not (marker and found and found.state.is_final):
+        return None
+    return Note(
+        found.token, placement.index, found.execution, found.state, found.cause, found.exit_code, marker.modified
+    )

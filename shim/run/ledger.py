@@ -1,0 +1,140 @@
+"""What the store knows of a run: its submissions, and the notes of what has ended."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from shim.logs import log
+from shim.store.client import Object, Store, concurrently
+from shim.task.names import PRIVATE
+from shim.workdir import keys
+from shim.workdir.formats import UnreadableError, reading
+from shim.workdir.keys import RunKeys, WorkdirKeys
+from shim.workdir.notes import LAUNCHER, Note
+from shim.workdir.submission import MAX_SUBMISSION_BYTES, Batch, Entry, Submission
+
+
+@dataclass(eq=False)
+class Filed:
+    """A batch in its submission, with what has been heard of it since."""
+
+    batch: Batch
+    submission: Submission
+    created: float
+    has_receipt: bool = False
+    has_started: bool = False
+    notes: defaultdict[int, list[Note]] = field(default_factory=lambda: defaultdict(list))
+    ended: set[int] = field(default_factory=set)
+
+    @property
+    def token(self) -> str:
+        return self.batch.token
+
+    @property
+    def was_submitted(self) -> bool:
+        return self.has_receipt or self.has_started
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Placement:
+    """One task's place in one batch. A task that is submitted again gets a new one."""
+
+    filed: Filed
+    index: int
+    entry: Entry
+    workdir: WorkdirKeys
+
+    @property
+    def job(self) -> int:
+        return self.index // self.filed.batch.pack
+
+    @property
+    def notes(self) -> list[Note]:
+        return self.filed.notes.get(self.index, [])
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether its outcome is written down."""
+        return self.index in self.filed.ended
+
+
+class Ledger:
+    def __init__(self, store: Store, run: RunKeys) -> None:
+        self._store = store
+        self._seen: set[str] = set()
+        self.run = run
+        self.last_number = 0
+        self.batches: dict[str, Filed] = {}
+        self.placements: dict[str, list[Placement]] = {}  # by token
+        self.current: dict[str, Placement] = {}  # by task name
+
+    def refresh(self) -> None:
+        """One listing, and one read for each submission that is new."""
+        fresh = [found for found in self._store.objects(self.run.index) if found.url not in self._seen]
+        records = [found for found in fresh if self._name(found).startswith(keys.SUBMISSION)]
+        for found, submission in zip(records, concurrently(self._read, records), strict=True):
+            self.file(found.url, submission, found.modified)
+        for found in fresh:
+            name = self._name(found)
+            if name.startswith(keys.NOTE) and (note := Note.parse(found.url, found.modified)).token in self.batches:
+                self.add_note(note)
+            elif name.startswith(keys.RECEIPT) and (filed := self.batches.get(name.removeprefix(keys.RECEIPT))):
+                filed.has_receipt = True
+                self._seen.add(found.url)
+
+    def file(self, url: str, submission: Submission, created: float) -> None:
+        self._seen.add(url)
+        with reading(url):
+            self.last_number = max(self.last_number, int(url.rpartition(".")[2]))
+        for batch in submission.batches:
+            filed = self.batches[batch.token] = Filed(batch, submission, created)
+            placed = self.placements[batch.token] = [
+                Placement(filed, index, entry, self._workdir(entry)) for index, entry in enumerate(batch.entries)
+            ]
+            self.current.update((placement.entry.name, placement) for placement in placed)
+
+    def add_note(self, note: Note) -> None:
+        filed = self.batches[note.token]
+        if (url := self.url_of(note)) not in self._seen:
+            self._seen.add(url)
+            filed.notes[note.index].append(note)
+            filed.has_started |= note.execution != LAUNCHER
+            if note.state.is_final:
+                filed.ended.add(note.index)
+
+    def open(self) -> list[Placement]:
+        return [placement for placement in self.current.values() if not placement.has_ended]
+
+    @property
+    def submitted(self) -> float:
+        return min(filed.created for filed in self.batches.values())
+
+    @property
+    def last_change(self) -> float:
+        written = (note.written for filed in self.batches.values() for notes in filed.notes.values() for note in notes)
+        return max([*written, *(filed.created for filed in self.batches.values())])
+
+    def url_of(self, note: Note) -> str:
+        return self.run.index + note.key
+
+    def _name(self, found: Object) -> str:
+        return found.url.removeprefix(self.run.index)
+
+    def _read(self, found: Object) -> Submission:
+        return Submission.parse(self._store.read(found.url, MAX_SUBMISSION_BYTES), found.url)
+
+    def _workdir(self, entry: Entry) -> WorkdirKeys:
+        return WorkdirKeys(entry.workdir or self.run.default_workdir(entry.name), entry.own_markers)
+
+
+def read_ledgers(store: Store, root: str) -> list[Ledger]:
+    """Every run under the root. A folder without a record is not one, and a damaged run does not hide the others."""
+
+    def read(name: str) -> Ledger | None:
+        ledger = Ledger(store, RunKeys(root, name))
+        try:
+            ledger.refresh()
+        except UnreadableError as error:
+            log.warning(str(error))
+        return ledger if ledger.current else None
+
+    return list(filter(None, concurrently(read, [name for name in store.folders(root) if name != PRIVATE])))

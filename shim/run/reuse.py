@@ -1,0 +1,90 @@
+"""Whether an earlier result still stands for the task that is asked for now."""
+
+import hashlib
+import json
+import os
+from collections.abc import Collection
+
+from shim.run import evidence
+from shim.run.ledger import Placement
+from shim.stage.parcels import Staged, digest
+from shim.store.client import Store
+from shim.task import ImageKind
+from shim.workdir.formats import UnreadableError
+from shim.workdir.notes import Note
+from shim.workdir.records import Stored
+from shim.workdir.submission import Entry
+
+# The fields that decide a result. Resources, retries and site keys do not.
+_FIELDS = {
+    "command": ("command", "cwd", "workdir_at", "scratch"),
+    "image": ("image",),
+    "environment": ("env", "secrets"),
+    "list of inputs": ("inputs", "mounts"),
+    "list of outputs": ("outputs", "workdir", "own_markers"),
+}
+
+
+def entry_of(staged: Staged) -> Entry:
+    task = staged.task
+    local = {each.source: p.items[0].url for each, p in zip(task.inputs, staged.inputs, strict=True) if each.is_local}
+    definition = task.model_dump_json(exclude_defaults=True)
+    return Entry(task.name or "", definition, _digests(staged), task.workdir, task.own_markers, local or None)
+
+
+def _digests(staged: Staged, own_outputs: Collection[str] = ()) -> dict[str, str]:
+    task = staged.task
+    mounts = staged.s3_mounts
+    read = [*staged.inputs, *(parcel for mount, parcel in mounts if mount.read_only)]
+    written = [staged.prepared, *(parcel for mount, parcel in mounts if not mount.read_only)]
+    contents = [parcel.id for parcel in read]
+    contents += [item.line() for parcel in written for item in parcel.items if item.url not in own_outputs]
+    digests = {"inputs": digest(*contents)} if contents else {}
+    if task.container and task.container.kind is ImageKind.LOCAL:
+        digests["image"] = _file_stamp(task.container.location)
+    if task.secret_env:
+        # A variable that only looks secret may matter. Sixteen bits notice a change, and give no secret away.
+        values = repr([(name, value.get_secret_value()) for name, value in sorted(task.secret_env.items())])
+        digests["environment"] = hashlib.sha256(f"{staged.workdir}{values}".encode()).hexdigest()[:4]
+    return digests
+
+
+def _file_stamp(path: str) -> str:
+    found = os.stat(path)  # noqa: PTH116 - called for every task of a run
+    return f"{found.st_size}-{found.st_mtime_ns}"
+
+
+def changed_definition(old: Entry, new: Entry) -> str | None:
+    if old.definition == new.definition:
+        return None
+    before, after = json.loads(old.definition), json.loads(new.definition)
+    changed = (what for what, fields in _FIELDS.items() if any(before.get(f) != after.get(f) for f in fields))
+    return next((f"its {what} changed" for what in changed), None)
+
+
+def why_stale(store: Store, placement: Placement, note: Note | None, staged: Staged, entry: Entry) -> str | None:
+    """Why a task that succeeded must run again, if it must."""
+    if changed := changed_definition(placement.entry, entry):
+        return changed
+    try:
+        outputs = evidence.manifest(store, placement, note)
+    except UnreadableError:
+        return "its manifest is lost"
+    before, now = placement.entry.digests, _digests(staged, {stored.url for stored in outputs})
+    for what, why in (("inputs", "an input"), ("image", "its image"), ("environment", "its environment")):
+        # `shim retry` takes secrets from the environment, and so has no digest of them to compare.
+        if before.get(what) != now.get(what) and (what != "environment" or what in now):
+            return f"{why} changed"
+    return _lost_output(store, placement, outputs)
+
+
+def _lost_output(store: Store, placement: Placement, outputs: list[Stored]) -> str | None:
+    present = {found.url: found for found in store.objects(placement.workdir.prefix)}
+    if not (marker := present.get(placement.workdir.exitcode)):
+        return "its .exitcode is lost"
+    for stored in (stored for stored in outputs if not stored.is_directory):
+        if not (found := present.get(stored.url) or store.head(stored.url)):
+            return "an output is lost"
+        if found.size != stored.size or (found.etag != stored.md5 and found.modified > marker.modified):
+            return "an output was overwritten"
+    return None

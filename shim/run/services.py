@@ -1,0 +1,54 @@
+"""The store, the schedulers and the state directory that one set of settings leads to, opened on first use."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from shim.backends import open_backend
+from shim.backends.protocol import Backend
+from shim.settings import Settings
+from shim.stage.jobdir import StateDirectory
+from shim.workdir.submission import Submission
+
+if TYPE_CHECKING:
+    from shim.store.client import Store
+
+
+class Services:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.state = StateDirectory(settings.state_dir)
+        self._backends: dict[tuple[str | None, ...], Backend] = {}
+
+    @cached_property
+    def store(self) -> "Store":
+        from shim.store.client import Store  # boto3 is slow to load, and a dry run does without
+
+        store = Store(self.settings)
+        store.probe(self.settings.required_root)
+        return store
+
+    @cached_property
+    def backend(self) -> Backend:
+        """Where new jobs go."""
+        return self._open(self.settings)
+
+    def backend_of(self, submission: Submission) -> Backend:
+        """Where a submission's jobs went, whatever the settings now say."""
+        where = {"backend": submission.backend, "schedd": submission.schedd, "pool": submission.pool}
+        return self._backends.get(tuple(where.values())) or self._open(self.settings.model_copy(update=where))
+
+    def _open(self, settings: Settings) -> Backend:
+        where = (settings.backend, settings.schedd, settings.pool)
+        if where not in self._backends:
+            self._backends[where] = open_backend(settings)
+        return self._backends[where]
+
+    def close(self) -> None:
+        for backend in self._backends.values():
+            backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
