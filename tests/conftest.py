@@ -9,6 +9,8 @@ import pytest
 
 from shim.sandbox import down, host
 
+pytest_plugins = ["tests.support.fixtures"]
+
 FOREIGN_PREFIXES = ("AWS_", "SHIM_", "S3_", "_CONDOR_", "_condor_")
 NOBODY_LISTENS = "http://127.0.0.1:9"
 SANDBOX_HOME = pytest.StashKey[str]()

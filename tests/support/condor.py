@@ -1,0 +1,48 @@
+"""HTCondor's own tools, and the shim's JSON, as the live tests use them."""
+
+import json
+import secrets
+import subprocess
+
+from tests.support.waiting import eventually
+
+
+def condor(tool, *args):
+    return subprocess.run([f"condor_{tool}", *args], check=True, capture_output=True, text=True).stdout
+
+
+def parsed(process):
+    return [json.loads(line) for line in process.stdout.splitlines()]
+
+
+class LiveRun:
+    """A run under a name that no other test has, seen through the command line."""
+
+    def __init__(self, shim):
+        self.shim, self.name = shim, f"t-{secrets.token_hex(4)}"
+        self.constraint = ("-constraint", f'JobBatchName == "{self.name}"')
+
+    def __call__(self, *args, **options):
+        return self.shim("run", "--name", self.name, *args, **options)
+
+    def result(self, *args, **options):
+        """The one task's final status."""
+        process = self("--json", *args, **options)
+        assert process.stdout, process.stderr
+        return parsed(process)[0]
+
+    def detach(self, *args, **options):
+        process = self("--detach", *args, **options)
+        assert process.returncode == 0, process.stderr
+
+    def ask(self, verb, *args, **options):
+        return self.shim(verb, self.name, *args, **options)
+
+    def status(self):
+        return parsed(self.ask("status", "--json"))[0]
+
+    def ads(self, tool="q", *where):
+        return json.loads(condor(tool, *where, *self.constraint, "-json") or "[]")
+
+    def until_gone(self):
+        eventually(lambda: not self.ads(), 200)

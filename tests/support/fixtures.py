@@ -1,0 +1,79 @@
+"""Fixtures for tests that give each run a bucket of its own."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from shim import Executor, Task
+from shim.run import run as polling
+from shim.run import services
+from tests.support.bucket import Bucket
+from tests.support.condor import LiveRun
+from tests.support.proxy import Proxy
+from tests.support.scheduler import ScriptedScheduler
+
+
+@pytest.fixture
+def store(s3, bucket, monkeypatch):
+    """A new bucket, whose `runs/` is the root."""
+    monkeypatch.setenv("SHIM_ROOT", f"s3://{bucket}/runs")
+    return Bucket(s3, bucket)
+
+
+@pytest.fixture
+def proxy(store, monkeypatch):
+    """Stands between the store and both the launcher and the jobs. The `store` fixture goes around it."""
+    with Proxy(os.environ["AWS_ENDPOINT_URL"]) as started:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", started.endpoint)
+        yield started
+
+
+@pytest.fixture
+def shell(request, tmp_path):
+    """A path named sh. Parametrize it indirectly to choose the program; the default is dash."""
+    link = tmp_path / "sh"
+    link.symlink_to(shutil.which(getattr(request, "param", "dash")) or pytest.skip("that shell is not installed"))
+    return str(link)
+
+
+@pytest.fixture
+def scheduler(shell, tmp_path, monkeypatch):
+    scripted = ScriptedScheduler(tmp_path, shell)
+    monkeypatch.setattr(services, "open_backend", lambda settings: scripted)
+    monkeypatch.setattr(polling, "STORE_INTERVALS", (0, 0))
+    monkeypatch.setattr(polling, "SCHEDULER_INTERVALS", (0, 0))
+    monkeypatch.setenv("SHIM_STATE_DIR", str(tmp_path / "state"))
+    yield scripted
+    scripted.stop_all()
+
+
+@pytest.fixture
+def submit(store, scheduler):
+    """Submits one task to the scripted scheduler, in the run `r` or another, and returns its job."""
+
+    def submit(command, *, run="r", settings=None, **fields):
+        return Executor(run, **(settings or {})).submit(Task(image="unused:1", command=command, **fields))
+
+    return submit
+
+
+@pytest.fixture
+def execute(submit, scheduler):
+    """Submits a task and runs its job once."""
+
+    def execute(command, **fields):
+        job = submit(command, **fields)
+        scheduler.run()
+        return job
+
+    return execute
+
+
+@pytest.fixture
+def run(store, shim):
+    """A run on the real pool. Whatever the test leaves of it in the queue is removed."""
+    live = LiveRun(shim)
+    yield live
+    subprocess.run(["condor_rm", *live.constraint], capture_output=True)

@@ -1,0 +1,109 @@
+"""A scheduler that does only what a test tells it to, including running the real bootstrap as a plain process."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from shim.backends.protocol import Address, Cluster, JobView, Phase
+from shim.errors import SchedulerError
+from shim.stage.exits import explain_exit
+from shim.stage.jobdir import BOOTSTRAP
+
+
+class ScriptedScheduler:
+    def __init__(self, directory=None, shell="/bin/sh"):
+        self.directory, self.shell = directory, shell
+        self.submitted = []
+        self.queue, self.past = {}, {}  # by token and job
+        self.calls = []
+        self.down = set()  # the calls that fail
+        self.started = []
+
+    # What the launcher calls
+
+    def _answer(self, call):
+        self.calls.append(call)
+        if call in self.down:
+            raise SchedulerError("Cannot reach the schedd: no answer")
+
+    def address(self):
+        return Address("scripted", None)
+
+    def admit(self, shape):
+        return shape
+
+    def submit(self, jobs):
+        self._answer("submit")
+        self.submitted.append(jobs)
+        self.queue.update({(jobs.token, job): JobView(Phase.IDLE) for job in range(jobs.count)})
+        self._answer("reply to submit")
+
+    def poll(self, run):
+        self._answer("poll")
+        clusters = {}
+        for (token, job), view in self.queue.items():
+            clusters.setdefault(token, Cluster()).jobs[job] = view
+        return clusters
+
+    def history(self, token, jobs):
+        self._answer("history")
+        return {job: self.past[token, job] for job in jobs if (token, job) in self.past}
+
+    def cancel(self, token, jobs=None):
+        self._answer("cancel")
+        for key in [key for key in self.queue if key[0] == token and (jobs is None or key[1] in jobs)]:
+            self.leave(key, JobView(Phase.REMOVED, reason="Removed."))
+
+    def explain_idle(self, token):
+        return "Nothing to fix."
+
+    def close(self):
+        pass
+
+    # What a test calls
+
+    def leave(self, key, view=None):
+        del self.queue[key]
+        if view:
+            self.past[key] = view
+
+    def start(self, job=0, env=None):
+        """Start a job of the latest batch in a fresh scratch directory, as a worker would."""
+        jobs = self.submitted[-1]
+        scratch = Path(tempfile.mkdtemp(dir=self.directory))
+        shutil.copytree(jobs.directory, scratch, dirs_exist_ok=True)
+        (scratch / Path(jobs.s5cmd).name).symlink_to(jobs.s5cmd)
+        for script in scratch.rglob("*.sh"):
+            script.write_text(script.read_text().replace("/bin/sh", self.shell))
+        self.queue[jobs.token, job] = JobView(Phase.RUNNING, host="worker")
+        with (scratch / "stderr").open("w") as stderr:
+            process = subprocess.Popen(
+                [self.shell, f"./{BOOTSTRAP}", jobs.plan(job), str(job)],
+                cwd=scratch,
+                env={"PATH": os.defpath, "_CONDOR_SCRATCH_DIR": str(scratch), **(env or {})},
+                stderr=stderr,
+                start_new_session=True,
+            )
+        process.key, process.scratch = (jobs.token, job), scratch
+        self.started.append(process)
+        return process
+
+    def finish(self, process, requeue=False):
+        """Wait for a job, take it out of the queue or put it back, and return the bootstrap's exit code."""
+        code = process.wait(timeout=100)
+        cause, reason = explain_exit(code, (process.scratch / "stderr").read_text())
+        if requeue:
+            self.queue[process.key] = JobView(Phase.IDLE)
+        elif process.key in self.queue:
+            self.leave(process.key, JobView(Phase.ENDED, host="worker", cause=cause, reason=reason))
+        return code
+
+    def run(self, job=0, requeue=False, env=None):
+        return self.finish(self.start(job, env), requeue)
+
+    def stop_all(self):
+        for process in self.started:
+            process.terminate()
+            process.wait()
