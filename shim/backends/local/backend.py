@@ -1,0 +1,170 @@
+"""The backend protocol, carried out by one detached runner a batch."""
+
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+from filelock import FileLock
+
+from shim.backends.local.account import Account
+from shim.backends.local.cores import core_count
+from shim.backends.local.queue import Order, Progress, Queue
+from shim.backends.local.runtimes import runtime_of, with_runtime
+from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase
+from shim.errors import InvalidInputError, SchedulerError
+from shim.settings import Settings
+from shim.stage.jobdir import StateDirectory
+from shim.stage.shape import Shape
+from shim.task.units import MIB, format_size
+from shim.workdir.keys import RunKeys
+from shim.workdir.states import Cause
+
+SCHEME = "local:"
+
+
+class LocalBackend:
+    """Its address is `local:HOST:STATE_DIRECTORY`, in the place of a schedd's name."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._state = StateDirectory(settings.state_dir)
+
+    def address(self) -> Address:
+        return Address(f"{SCHEME}{socket.gethostname()}:{self._state.path}", None)
+
+    def admit(self, shape: Shape) -> Shape:
+        memory_mib = psutil.virtual_memory().total // MIB
+        if not self._settings.submit_anyway:
+            _refuse_shortage(shape, memory_mib)
+        _refuse_absent_paths(shape)
+        return with_runtime(shape, Account.for_jobs(self._state)).capped(memory_mib)
+
+    def submit(self, jobs: JobSet) -> None:
+        settings, queue = self._settings, Queue(self._state.jobs(jobs.token))
+        order = Order(
+            jobs=replace(jobs, environment={}),  # the plan carries it
+            account=Account.for_jobs(self._state),
+            worker_cache=settings.worker_cache,
+            wants_fuse=settings.staging != "fetch",
+            resource_retries=settings.resource_retries,
+            hold_retries=settings.hold_retries,
+            hold_backoff=settings.hold_backoff,
+        )
+        runner = [sys.executable, "-P", "-m", "shim.backends.local.runner", str(self._state.path), jobs.token]
+        try:
+            with FileLock(queue.directory.lock):
+                if not queue.directory.keys.exists():
+                    raise SchedulerError("Another launcher has taken this batch over.")
+                with queue.opening(order) as lock, queue.log.open("w") as log:
+                    # Through a shell that ends at once, so that the runner is no child of the launcher's.
+                    subprocess.run(
+                        ["/bin/sh", "-c", '"$@" &', "sh", *runner],
+                        cwd="/",
+                        stdin=subprocess.DEVNULL,
+                        stdout=log,
+                        stderr=log,
+                        pass_fds=[lock],
+                        start_new_session=True,
+                        check=True,
+                    )
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise SchedulerError(f"Cannot start the local runner: {error}. Check {self._state.path}.") from None
+
+    def poll(self, run: RunKeys) -> dict[str, Cluster]:
+        clusters = {}
+        for token, queue in Queue.of_run(self._asked_state(), run).items():
+            if not queue.has_runner():
+                _clear_after_runner(queue)
+                continue
+            # In this order, a job that starts between the two readings is seen in one of them.
+            progress = queue.progress() or Progress()
+            cluster = clusters[token] = Cluster({job: queued.view for job, queued in queue.queued().items()})
+            if progress.rest.phase is not Phase.ENDED:
+                cluster.unborn_from, cluster.unborn = progress.next_job, progress.rest
+        return clusters
+
+    def history(self, token: str, jobs: Collection[int]) -> dict[int, JobView]:
+        queue = self._queue(token)
+        views = {job: queue.ended(job) or _unrecorded(queue, job) for job in jobs}
+        return {job: view for job, view in views.items() if view}
+
+    def cancel(self, token: str, jobs: Collection[int] | None = None) -> None:
+        self._queue(token).cancel(jobs)
+
+    def explain_idle(self, token: str) -> str:
+        if (self._queue(token).progress() or Progress()).has_image:
+            return f"It is waiting for its turn on this machine's {core_count()} cores. Nothing to fix."
+        return "This machine is getting the image. Nothing to fix."
+
+    def close(self) -> None:
+        """The runners go on."""
+
+    def _queue(self, token: str) -> Queue:
+        return Queue(self._asked_state().jobs(token))
+
+    def _asked_state(self) -> StateDirectory:
+        """Where the jobs in question were submitted. Not seeing them from elsewhere must not pass for their loss."""
+        address = self._settings.schedd or ""
+        if not address.startswith(SCHEME):
+            return self._state
+        host, _, path = address.removeprefix(SCHEME).partition(":")
+        if host != socket.gethostname():
+            raise SchedulerError(f"These tasks run on the local backend of {host}. Only that machine can see its jobs.")
+        try:
+            with suppress(FileNotFoundError):
+                next(Path(path, "jobs").iterdir(), None)
+        except OSError as error:
+            raise SchedulerError(f"Cannot read {path} ({error.strerror}). Ask as the user who submitted.") from None
+        return StateDirectory(Path(path))
+
+
+def _refuse_shortage(shape: Shape, memory_mib: int) -> None:
+    if shape.memory_steps[0] > memory_mib:
+        raise InvalidInputError(
+            f"The task asks for {format_size(shape.memory_steps[0] * MIB)} of memory; this machine has "
+            f"{format_size(memory_mib * MIB)}. Lower --memory, or use --submit-anyway."
+        )
+    if shape.gpus and not shutil.which("nvidia-smi"):
+        raise InvalidInputError("The task asks for GPUs, and this machine has no NVIDIA driver. Use --gpus 0.")
+
+
+def _refuse_absent_paths(shape: Shape) -> None:
+    for path in (*shape.site_mounts, *(mount.source for mount in shape.worker_mounts)):
+        if not Path(path).exists():
+            raise InvalidInputError(f"This machine has no {path} to mount. Create it, or mount an s3:// prefix.")
+    if shape.image and shape.image.location.startswith(("osdf://", "pelican://")):
+        raise InvalidInputError(
+            f"Only a pool can fetch {shape.image.location}. Download it, and give --image its path."
+        )
+
+
+def _unrecorded(queue: Queue, job: int) -> JobView | None:
+    """How a job ended that has no record of its own. None if the batch never had a runner, or still has."""
+    progress = queue.progress()
+    if progress and progress.rest.phase is Phase.ENDED:
+        return progress.rest
+    last_words = queue.last_words()
+    if queue.has_runner() or not (progress or last_words):
+        return None
+    if queue.is_cancelled(job):
+        return JobView(Phase.REMOVED, reason="Cancelled on request.")
+    how = f"failed ({last_words})" if last_words else "was killed, or the machine restarted"
+    return JobView(Phase.ENDED, cause=Cause.LOST, reason=f"The job left no result: its local runner {how}.")
+
+
+def _clear_after_runner(queue: Queue) -> None:
+    """A runner that was killed leaves containers, and scratch directories with keys in them."""
+    progress = queue.progress()
+    if progress and progress.scratch and progress.scratch.exists() and (order := queue.order()):
+        runtime = runtime_of(order.jobs.shape, order.account)
+        for handle in filter(None, (queued.handle for queued in queue.queued().values())):
+            with suppress(SchedulerError):  # an engine that is down runs nothing
+                runtime.kill(handle)
+        if progress.scratch.name.startswith(order.scratch_prefix):  # a damaged file must not aim this elsewhere
+            shutil.rmtree(progress.scratch, ignore_errors=True)

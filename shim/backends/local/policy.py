@@ -1,0 +1,77 @@
+"""What becomes of a job after each execution: `condor/policy.py`, in Python. Pure."""
+
+import re
+from dataclasses import dataclass
+
+from shim.backends.local.queue import Order
+from shim.backends.local.runtimes.protocol import Ending, ImageError
+from shim.stage.exits import MAX_INTERRUPTIONS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, explain_exit
+from shim.task.units import MIB, format_size
+from shim.workdir.states import Cause
+
+_HOPELESS = re.compile(
+    r"not found|no such (file|image)|does not exist|denied|unauthorized|invalid|no matching"
+    r"|architecture|(manifest|name).unknown",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class Again:
+    reason: str | None = None
+    after: int = 0  # seconds
+
+
+@dataclass(frozen=True)
+class Over:
+    """The cause applies to the tasks that the job left without a result."""
+
+    cause: Cause
+    reason: str
+
+
+@dataclass
+class Tries:
+    """One job's use of its allowances."""
+
+    order: Order
+    memory_step: int = 0
+    reruns: int = 0
+    holds: int = 0
+
+    @property
+    def memory_mib(self) -> int:
+        return self.order.jobs.shape.memory_steps[self.memory_step]
+
+    def after(self, ending: Ending) -> Again | Over:
+        order = self.order
+        was_killed = ending.out_of_memory and ending.code != 0
+        if was_killed and self.memory_step + 1 < len(order.jobs.shape.memory_steps):
+            self.memory_step += 1
+            return Again(f"Ran out of memory. Retrying with {format_size(self.memory_mib * MIB)}.")
+        allowed = order.jobs.retries + order.resource_retries + order.hold_retries + MAX_INTERRUPTIONS
+        if ending.code in RUN_AGAIN_AT_ONCE and self.reruns < allowed:
+            self.reruns += 1
+            return Again()
+        if ending.code in RUN_AGAIN_LATER:
+            return self._later(Over(*explain_exit(ending.code, ending.stderr)))
+        if was_killed:
+            limit = format_size(self.memory_mib * MIB)
+            return Over(Cause.MEMORY, f"Ran out of memory at {limit}. Ask for more with --memory.")
+        if ending.code < 0:
+            return Over(Cause.LOST, f"The job was killed by signal {-ending.code} and left no result.")
+        return Over(*explain_exit(ending.code, ending.stderr))
+
+    def after_failed_start(self, error: Exception) -> Again | Over:
+        said = " ".join(str(error).split()).rstrip(".") + "."
+        if isinstance(error, ImageError):
+            over = Over(Cause.IMAGE, f"The image cannot be used. {said}")
+        else:
+            over = Over(Cause.LOST, f"This machine could not run the job. {said}")
+        return over if _HOPELESS.search(said) else self._later(over)
+
+    def _later(self, otherwise: Over) -> Again | Over:
+        if self.holds >= self.order.hold_retries:
+            return otherwise
+        self.holds += 1
+        return Again(f"{otherwise.reason} It will be tried again.", self.order.hold_backoff << (self.holds - 1))

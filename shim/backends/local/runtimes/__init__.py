@@ -1,0 +1,42 @@
+"""The ways to run a job on this machine, and the choice among them."""
+
+from dataclasses import replace
+
+from shim.backends.local.account import Account
+from shim.backends.local.runtimes.protocol import Runtime
+from shim.errors import SchedulerError
+from shim.stage.shape import Shape
+from shim.task import Runtime as RuntimeName
+
+CONTAINER_RUNTIMES: tuple[RuntimeName, ...] = ("docker", "apptainer")
+"""In the order of preference."""
+
+
+def open_runtime(name: str | None, account: Account) -> Runtime:
+    if name == "docker":
+        from shim.backends.local.runtimes.docker import Docker  # the SDK is slow to load
+
+        return Docker()
+    from shim.backends.local.runtimes.apptainer import Apptainer
+    from shim.backends.local.runtimes.process import NoContainer
+
+    return Apptainer(account) if name else NoContainer()
+
+
+def runtime_of(shape: Shape, account: Account) -> Runtime:
+    """For a shape that `with_runtime` returned."""
+    return open_runtime(shape.runtime if shape.image else None, account)
+
+
+def with_runtime(shape: Shape, account: Account) -> Shape:
+    """The shape, pinned to the first runtime that can run it here."""
+    choices = CONTAINER_RUNTIMES if shape.image and shape.runtime == "any" else (shape.runtime,)
+    problems = []
+    for pinned in (replace(shape, runtime=name) for name in choices):
+        try:
+            runtime_of(pinned, account).check()
+        except SchedulerError as error:
+            problems.append(str(error))
+        else:
+            return pinned
+    raise SchedulerError(f"This machine cannot run the task. {' '.join(problems)}")

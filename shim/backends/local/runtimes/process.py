@@ -1,0 +1,73 @@
+"""A job as a child process: the bootstrap itself, or Apptainer around it."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import psutil
+
+from shim.backends.local.queue import Order
+from shim.backends.local.runtimes.protocol import Ending
+from shim.backends.local.slot import Slot
+from shim.errors import SchedulerError
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Process:
+    def __init__(self, slot: Slot, command: Sequence[str], environment: Mapping[str, str]) -> None:
+        # A file, since a pipe would stay open for as long as anything that the job left behind.
+        self._stderr = TemporaryFile()  # noqa: SIM115 - `wait` closes it
+        self._child = subprocess.Popen(
+            command,
+            cwd=slot.scratch,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=self._stderr,
+            start_new_session=True,
+            **slot.order.account.popen_options,
+        )
+        self.handle = _handle(psutil.Process(self._child.pid))
+
+    def wait(self) -> Ending:
+        with self._stderr:
+            code = self._child.wait()
+            self._stderr.seek(0)
+            return Ending(code, self._stderr.read().decode(errors="replace"))
+
+    def terminate(self) -> None:
+        self._child.terminate()
+
+
+def _handle(process: psutil.Process) -> str:
+    """A process id is used again, but not with the same start time. Time since boot outlasts a reset clock."""
+    return f"{process.pid}@{process.create_time() - psutil.boot_time():.2f}"
+
+
+def kill_tree(handle: str) -> None:
+    with suppress(psutil.NoSuchProcess):
+        top = psutil.Process(int(handle.partition("@")[0]))
+        for process in (top, *top.children(recursive=True)) if _handle(top) == handle else ():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+class NoContainer:
+    def check(self) -> str:
+        if sys.platform != "linux":
+            raise SchedulerError("A task with no image needs Linux. Give it an --image.")
+        return f"Linux {os.uname().release}"
+
+    def prepare(self, order: Order, scratch: Path, is_cancelled: Callable[[], bool]) -> None:
+        """There is no image to get."""
+
+    def start(self, slot: Slot) -> Process:
+        return Process(slot, slot.command, {"PATH": SYSTEM_PATH, **slot.environment(slot.scratch)})
+
+    def kill(self, handle: str) -> None:
+        kill_tree(handle)
