@@ -1,11 +1,16 @@
 """`shim docker run`"""
 
+import re
 from typing import Any
 
 import click
 
 from shim.cli import common
 from shim.errors import InvalidInputError
+
+_FUSE_PRIVILEGE = re.compile(
+    r"--privileged(=true)?|--device=/dev/fuse(:.*)?|--cap-add=(?i:(CAP_)?SYS_ADMIN)|--security-opt=\w+[:=]unconfined"
+)
 
 
 @click.command("docker", context_settings={"allow_interspersed_args": False})
@@ -28,8 +33,25 @@ def command(words: tuple[str, ...], drop_unsupported: bool, submit_keys: tuple[s
     while rest[:1] in (["--dry-run"], ["--json"]):
         flags["dry_run" if rest.pop(0) == "--dry-run" else "as_json"] = True
     settings = common.take_settings(flags)
-    line = translate(rest, drop_unsupported=drop_unsupported)
+    line = translate(_without_fuse_privileges(rest), drop_unsupported=drop_unsupported)
     if line.dropped:
         log.warning(f"Dropped {', '.join(line.dropped)}: the task runs without.")
     fields = line.fields | {"submit": common.with_submit_keys(line.fields.get("submit", {}), submit_keys)}
     return Launch(fields, settings, line.name, detach=line.detach, **flags).go()
+
+
+def _without_fuse_privileges(words: list[str]) -> list[str]:
+    """Nextflow asks for these so that Fusion can mount the store. The shim provides its paths without them."""
+    from shim.task.docker_flags import split_line
+
+    _, image_and_command = split_line(words)
+    if not any(re.search(r"/fusion/s3/.+/\.command\.run", word) for word in image_and_command):
+        return words
+    flags, kept = words[: -len(image_and_command)], []
+    while flags:
+        flag = flags.pop(0)
+        if flags and flag in ("--device", "--cap-add", "--security-opt"):
+            flag += f"={flags.pop(0)}"
+        if not _FUSE_PRIVILEGE.fullmatch(flag):
+            kept.append(flag)
+    return [*kept, *image_and_command]

@@ -1,0 +1,52 @@
+"""The config and the environment that point stock Nextflow at the store and at the endpoint."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from botocore.credentials import ReadOnlyCredentials
+
+from shim.engines.nextflow.batch import DEFAULT_QUEUE
+
+# With a profile, Nextflow would ignore the keys that it is given. With the last, it could go to AWS itself.
+_MISLEADING = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS")
+
+
+@dataclass(frozen=True)
+class StoreAccess:
+    work_root: str  # Nextflow's work directory, unless the user names another
+    endpoint: str | None  # None for AWS itself
+    region: str
+    keys: ReadOnlyCredentials = field(repr=False)
+
+
+def config_text(store: StoreAccess) -> str:
+    options = {
+        "process.executor": _string("awsbatch"),
+        "process.queue": _string(DEFAULT_QUEUE),
+        "aws.region": _string(store.region),
+    }
+    if store.endpoint:
+        options |= {"aws.client.endpoint": _string(store.endpoint), "aws.client.s3PathStyleAccess": "true"}
+    return "".join(f"{name} = {value}\n" for name, value in options.items())
+
+
+def environment(inherited: Mapping[str, str], store: StoreAccess, batch_url: str) -> dict[str, str]:
+    """The keys go here and not in the config, which Nextflow logs."""
+    variables = {name: value for name, value in inherited.items() if name not in _MISLEADING}
+    keys = {
+        "AWS_ACCESS_KEY_ID": store.keys.access_key,
+        "AWS_SECRET_ACCESS_KEY": store.keys.secret_key,
+        "AWS_SESSION_TOKEN": store.keys.token,
+    }
+    variables |= {name: value for name, value in keys.items() if value}
+    variables |= {"AWS_ENDPOINT_URL_BATCH": batch_url, "AWS_EC2_METADATA_DISABLED": "true"}
+    # Unlike a line of config, this gives way to the pipeline's own workDir.
+    if not variables.get("NXF_WORK", "").startswith("s3://"):
+        variables["NXF_WORK"] = store.work_root
+    unproxied = inherited.get("NO_PROXY") or inherited.get("no_proxy")
+    return variables | dict.fromkeys(["NO_PROXY", "no_proxy"], ",".join(filter(None, [unproxied, "127.0.0.1"])))
+
+
+def _string(text: str) -> str:
+    """Groovy expands nothing between single quotes."""
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"

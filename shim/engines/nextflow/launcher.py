@@ -1,0 +1,80 @@
+"""Running Nextflow with a Batch endpoint that lives as long as it does."""
+
+import asyncio
+import os
+import re
+import secrets
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from tempfile import NamedTemporaryFile
+
+from shim import InvalidInputError
+from shim.engines.nextflow.batch import Batch, OpenExecutor
+from shim.engines.nextflow.config import StoreAccess, config_text, environment
+from shim.engines.nextflow.endpoint import serving
+
+OLDEST_VERSION = (25, 10)  # earlier ones ignore AWS_ENDPOINT_URL_BATCH, and would send their jobs to AWS
+VERSION_SECONDS = 300  # Nextflow downloads itself on its first start
+
+_REFUSED_OPTIONS = {
+    "-bg": "the endpoint would stop as Nextflow leaves. Put `shim nextflow` itself in the background, with nohup.",
+    "-C": "Nextflow would ignore the shim's config. Use -c.",
+}
+
+
+def checked_command(arguments: Sequence[str]) -> list[str]:
+    """Nextflow's command line, if there is a Nextflow that can use the endpoint."""
+    for option in _REFUSED_OPTIONS.keys() & arguments:
+        raise InvalidInputError(f"With {option}, {_REFUSED_OPTIONS[option]}")
+    if not (program := shutil.which("nextflow")):
+        raise InvalidInputError("There is no `nextflow` on PATH. Install Nextflow 25.10 or later.")
+    try:
+        answer = subprocess.run(
+            [program, "-v"], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=VERSION_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InvalidInputError(f"Nextflow does not start: {error}. Check that `nextflow -v` works.") from None
+    if not (version := re.search(r"nextflow version (\d+)\.(\d+)", answer.stdout)):
+        said = (answer.stderr or answer.stdout).strip()[-500:]
+        raise InvalidInputError(f"`nextflow -v` gave no version. Check Nextflow and Java. It said: {said}")
+    if (int(version[1]), int(version[2])) < OLDEST_VERSION:
+        raise InvalidInputError(
+            f"Nextflow {version[1]}.{version[2]} would send its jobs to AWS itself. Use 25.10 or later: set NXF_VER."
+        )
+    return [program, *arguments]
+
+
+def run_nextflow(command: Sequence[str], store: StoreAccess, open_executor: OpenExecutor) -> int:
+    """Returns Nextflow's exit status, once the jobs that it left are cancelled."""
+    batch = Batch(f"nextflow-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", open_executor)
+    with NamedTemporaryFile("w", prefix="shim-", suffix=".config") as config:
+        config.write(config_text(store))
+        config.flush()
+        return asyncio.run(_serve([command[0], "-c", config.name, *command[1:]], store, batch))
+
+
+async def _serve(command: Sequence[str], store: StoreAccess, batch: Batch) -> int:
+    try:
+        async with serving(batch, store.keys) as url:
+            return await _supervise(command, environment(os.environ, store, url))
+    finally:
+        await asyncio.to_thread(batch.close)
+
+
+async def _supervise(command: Sequence[str], variables: Mapping[str, str]) -> int:
+    # In a session of its own, Nextflow gets each signal once, from here, and the endpoint is still up as it stops.
+    nextflow = await asyncio.create_subprocess_exec(*command, env=variables, start_new_session=True)
+
+    def forward(number: int) -> None:
+        with suppress(ProcessLookupError):
+            nextflow.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as nohup leaves SIGHUP
+            asyncio.get_running_loop().add_signal_handler(number, forward, number)
+    status = await nextflow.wait()
+    return status if status >= 0 else 128 - status

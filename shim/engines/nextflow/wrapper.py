@@ -1,0 +1,117 @@
+"""A work directory that holds a `.command.run`, as the fields of a task."""
+
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from shim import InvalidInputError, Mount, StoreError, Task
+from shim.engines.nextflow.script import FUSION, Script, is_within
+from shim.engines.nextflow.stand_in import with_stand_in
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+WRAPPER = ".command.run"
+STAGING = ".command.stage"  # holds the staging lines, when they are too many for the wrapper
+MAX_SCRIPT_BYTES = 32 * 2**20
+
+_WRAPPER_PATH = re.compile(r"/fusion/s3/(.+/)\.command\.run")
+_FUSION_PROGRAM = re.compile(r"^(?:/usr/bin/)?fusion(?:\s+|$)")
+# On AWS Batch, the log is the launch command's to keep. $1 is the work directory.
+_RUN_FROM_STORE = (
+    'aws s3 cp "$1.command.run" - | bash 2>&1 | tee .command.log; status=$?; '
+    'aws s3 cp .command.log "$1.command.log"; exit "$status"'
+)
+
+
+def adapt(fields: Mapping[str, Any], open_s3: Callable[[], "S3Client"]) -> dict[str, Any]:
+    """Complete a task that has a work directory and no command, or whose command names a wrapper under /fusion."""
+    given = Task(
+        command=fields.get("command", ("bash", WRAPPER)), workdir=fields.get("workdir"), mounts=fields.get("mounts", ())
+    )
+    workdir = _workdir(given)
+    script = _read_script(open_s3(), workdir)
+    fields = {"image": script.container, **fields, "workdir": workdir}
+    if script.uploads_for_itself and "command" not in fields:
+        return with_stand_in({**fields, "command": ["bash", "-o", "pipefail", "-c", _RUN_FROM_STORE, "bash", workdir]})
+    leftovers = [staged.name for staged in script.inputs() if not script.may_be_output(staged.name)]
+    return {
+        **fields,
+        "command": _then_remove(leftovers, _without_fusion(given.command)),
+        "cwd": None,  # a launcher's -w may name a directory of its own machine
+        "workdir_at": script.directory,
+        "scratch": [*fields.get("scratch", ()), "/fusion"],
+        "mounts": _mounts(script, given.mounts),
+    }
+
+
+def workdir_named_in(command: Sequence[str]) -> str | None:
+    """The work directory of the wrapper that a Fusion launcher's command runs, also from within `sh -c`."""
+    words = list(command)
+    for word in command:
+        with suppress(ValueError):
+            words += shlex.split(word)
+    return next((f"s3://{found[1]}" for found in map(_WRAPPER_PATH.fullmatch, words) if found), None)
+
+
+def _workdir(given: Task) -> str:
+    named = workdir_named_in(given.command)
+    if named and given.workdir and named != given.workdir:
+        raise InvalidInputError(f"The command runs the wrapper of {named}, not of {given.workdir}. Drop --workdir.")
+    if not (workdir := named or given.workdir):
+        raise InvalidInputError(f"Cannot tell which wrapper to run. Write: bash {FUSION}BUCKET/KEY/{WRAPPER}")
+    return workdir
+
+
+def _read_script(s3: "S3Client", workdir: str) -> Script:
+    text = _read(s3, workdir + WRAPPER)
+    if text is None:
+        raise InvalidInputError(
+            f"No command is given, and {workdir} holds no {WRAPPER}. Put a command after --, or check the address."
+        )
+    staging = _read(s3, workdir + STAGING) if STAGING in text else None
+    return Script(f"{text}\n{staging or ''}", FUSION + workdir.removeprefix("s3://").rstrip("/"))
+
+
+def _read(s3: "S3Client", url: str) -> str | None:
+    bucket, _, key = url.removeprefix("s3://").partition("/")
+    try:
+        with s3.get_object(Bucket=bucket, Key=key)["Body"] as body:
+            content = body.read(MAX_SCRIPT_BYTES + 1)
+    except (BotoCoreError, ClientError) as error:
+        if isinstance(error, ClientError) and error.response["Error"]["Code"] == "NoSuchKey":
+            return None
+        raise StoreError(f"Cannot read {url}: {error}. Check the address and your keys.") from None
+    if len(content) > MAX_SCRIPT_BYTES:
+        raise InvalidInputError(f"{url} is over 32 MB. Give the task a directory instead of so many files.")
+    return content.decode(errors="replace")
+
+
+def _without_fusion(command: Sequence[str]) -> list[str]:
+    program, *arguments = command
+    if _FUSION_PROGRAM.fullmatch(program):
+        return arguments
+    return [program, *(_FUSION_PROGRAM.sub("", word) if WRAPPER in word else word for word in arguments)]
+
+
+def _then_remove(names: Sequence[str], command: Sequence[str]) -> list[str]:
+    """Staged inputs are new paths in the work directory, and would be stored as copies if they stayed."""
+    return ["sh", "-c", f'{shlex.join(command)}; status=$?; rm -rf -- "$@"; exit "$status"', "sh", *names]
+
+
+def _mounts(script: Script, given: Sequence[Mount]) -> list[Mount]:
+    """Those given, and the outermost of the paths that the wrapper needs and that they do not provide."""
+    read_only = {staged.source: True for staged in script.inputs()} | dict.fromkeys(script.store_directories(), False)
+    needed: list[Mount] = []
+    for path in sorted(read_only, key=lambda path: path.split("/")):
+        if is_within(script.directory, path):
+            raise InvalidInputError(f"The task uses {path}, which holds its work directory. Keep the two apart.")
+        if not any(is_within(path, mount.target) for mount in (*given, *needed[-1:])):
+            needed.append(Mount(source=f"s3://{path.removeprefix(FUSION)}", target=path, read_only=read_only[path]))
+        elif not read_only[path] and needed and is_within(path, needed[-1].target):
+            needed[-1] = needed[-1].model_copy(update={"read_only": False})
+    return [*given, *needed]
