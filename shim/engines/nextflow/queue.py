@@ -50,11 +50,10 @@ class Queue:
         """Cancel whatever has not ended."""
         self._closing.set()
         self._thread.join()
+        if count := len(self._unended()):
+            log.info(f"Cancelling {count} unfinished {'job' if count == 1 else 'jobs'}.")
         try:
-            if jobs := [ticket.job for ticket in self._unended() if ticket.job]:
-                log.info(f"Cancelling {len(jobs)} unfinished {'job' if len(jobs) == 1 else 'jobs'}.")
-                self.executor.cancel(jobs)
-            self.executor.shutdown()
+            self.executor.shutdown(cancel_futures=True)
         except ShimError as error:
             log.error(f"{error} Jobs may be left: run `shim cancel {self.executor.name}`.")
 

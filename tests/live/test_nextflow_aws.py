@@ -1,0 +1,74 @@
+"""The `aws` stand-in against the real AWS CLI: the same command must leave the same files, objects and status."""
+
+import os
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from shim import conda
+from shim.engines.nextflow.stand_in import JOB_FILES
+
+AWKWARD = 'it\'s "a" [b] %20+#é & $x'
+OBJECTS = ["in/a.txt", "in/ref/", "in/ref/b", "in/ref/sub/c", "in/ref.fai", "in/ref2/d", f"in/{AWKWARD}/{AWKWARD}"]
+OBJECTS += ["in/s*r?/e", "in/s*r?/deep/f*", "in/stars/sibling"]
+FILES = ["a.txt", "f*", "dir/b", "dir/sub/.c", f"dir/{AWKWARD}", "d*r/-e", "broken/a", "broken/z"]
+FORMS = {
+    "ls of a directory's name": "ls {}/in/ref",
+    "ls of a directory": "ls {}/in/",
+    "ls of an awkward name": f"ls {{}}/in/{shlex.quote(AWKWARD)}",
+    "ls of wildcards": "ls {}/in/s*r?",
+    "ls of nothing": "ls {}/in/none",
+    "download": "cp --only-show-errors {}/in/a.txt new/place/x",
+    "download into a directory": "cp --only-show-errors {}/in/s*r?/deep/f* dir",
+    "download of nothing": "cp --only-show-errors {}/in/none x",
+    "download to stdout": "cp --only-show-errors --sse AES256 --request-payer requester {}/in/a.txt -",
+    "download of a directory": "cp --only-show-errors --recursive --force-glacier-transfer {}/in/ref x",
+    "download of awkward names": "cp --recursive --only-show-errors {}/in x/",
+    "download of wildcards": "cp --only-show-errors --recursive {}/in/s*r? x",
+    "download of an empty directory": "cp --only-show-errors --recursive {}/in/none x",
+    "upload": "cp --only-show-errors --debug --acl private --storage-class REDUCED_REDUNDANCY f* {}/out/f*",
+    "upload into a prefix": "cp --only-show-errors dir/link {}/out/",
+    "upload of nothing": "cp --only-show-errors none {}/out/none",
+    "upload with a key that the store lacks": "cp --only-show-errors --sse aws:kms --sse-kms-key-id k a.txt {}/out/a",
+    "upload from stdin": "cp --only-show-errors --storage-class=STANDARD - {}/out/.exitcode",
+    "upload of a directory": "cp --only-show-errors --recursive dir {}/out/dir",
+    "upload of wildcards": "cp --only-show-errors --recursive d*r/ {}/out/d*r/",
+    "upload past a broken link": "cp --only-show-errors --recursive broken {}/out/broken",
+}
+
+
+def populate(directory):
+    for name in FILES:
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(name)
+    (directory / "dir/empty").mkdir()
+    (directory / "dir/link").symlink_to("../a.txt")
+    (directory / "dir/linked").symlink_to("../d*r")
+    (directory / "broken/link").symlink_to("nowhere")
+
+
+@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
+def test_the_stand_in_does_what_the_aws_cli_does(form, s3, bucket, tmp_path):
+    def effects(program, side):
+        for key in OBJECTS:
+            s3.put_object(Bucket=bucket, Key=f"{side}/{key}", Body=b"" if key.endswith("/") else key.encode())
+        populate(directory := tmp_path / side)
+        done = subprocess.run(
+            [program, "--region", "us-east-1", "s3", *shlex.split(form.format(f"s3://{bucket}/{side}"))],
+            cwd=directory,
+            env={**os.environ, "SHIM_S5CMD": str(conda.program("s5cmd")), "AWS_MAX_ATTEMPTS": "1"},
+            input=b"\0piped\n",
+            capture_output=True,
+        )
+        uploaded = s3.list_objects_v2(Bucket=bucket, Prefix=f"{side}/out/").get("Contents", [])
+        return {
+            "status": done.returncode,
+            "stdout": re.sub(rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d", b"TIME", done.stdout),
+            "complains": bool(done.returncode and done.stderr),
+            "files": {p.relative_to(directory): p.is_file() and p.read_bytes() for p in directory.rglob("*")},
+            "objects": [(each["Key"].removeprefix(side), each["ETag"], each["StorageClass"]) for each in uploaded],
+        }
+
+    assert effects(JOB_FILES / "aws", "ours") == effects(conda.program("aws"), "real")

@@ -1,0 +1,301 @@
+"""The Batch endpoint through boto3's own client, over an executor that only takes notes."""
+
+import asyncio
+import hashlib
+import json
+import threading
+import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from http.client import HTTPConnection
+
+import boto3
+import pytest
+from botocore import UNSIGNED, auth
+from botocore.awsrequest import AWSRequest
+from botocore.config import Config
+from botocore.credentials import ReadOnlyCredentials
+from botocore.exceptions import ClientError
+
+from shim import Cause, InvalidInputError, SchedulerError, State, Status, StoreError
+from shim.engines.nextflow import queue
+from shim.engines.nextflow.batch import DEFAULT_QUEUE, Batch
+from shim.engines.nextflow.endpoint import MAX_REQUEST_BYTES, serving
+
+KEYS = ReadOnlyCredentials("the-key", "the-secret", None)
+SUBMISSION = {"jobName": "job", "jobQueue": DEFAULT_QUEUE, "jobDefinition": "nf-image:1"}
+
+
+@dataclass
+class NotedJob:
+    name: str
+    now: Status
+
+    def status(self):
+        return self.now
+
+    def become(self, state, **fields):
+        self.now = replace(self.now, state=state, **fields)
+
+
+class NotingExecutor:
+    def __init__(self, name):
+        self.name, self.maps, self.jobs, self.troubles = name, [], {}, []
+        self.may_map = threading.Event()
+        self.may_map.set()
+
+    def map(self, tasks):
+        self.maps.append(tasks)
+        self.may_map.wait()
+        self.poll()
+        if any(task.name.startswith("bad") for task in tasks):
+            raise InvalidInputError("No machine fits.")
+        for task in tasks:
+            self.jobs[task.name] = NotedJob(
+                task.name, Status(run=self.name, task=task.name, state=State.RUNNING, workdir="")
+            )
+        return [self.jobs[task.name] for task in tasks]
+
+    def poll(self):
+        if self.troubles:
+            raise self.troubles.pop()
+
+    def attach(self, _):
+        return list(self.jobs.values())
+
+    def cancel(self, jobs):
+        for job in jobs:
+            job.become(State.CANCELLED)
+
+    def shutdown(self, cancel_futures):
+        self.cancel(self.jobs.values() if cancel_futures else [])
+
+
+def until(condition):
+    while not (found := condition()):
+        time.sleep(0.01)
+    return found
+
+
+class Endpoint:
+    def __init__(self):
+        self.executors = {None: NotingExecutor("run"), "gpu": NotingExecutor("run-gpu")}
+        self.executor, self.batch = self.executors[None], Batch("run", self.open_executor)
+
+    def open_executor(self, _, profile):
+        if profile not in self.executors:
+            raise InvalidInputError(f"No profile is named {profile!r}.")
+        return self.executors[profile]
+
+    def connect(self, key=KEYS.access_key, secret=KEYS.secret_key, **config):
+        config = Config(retries={"total_max_attempts": 1}, **config)
+        return boto3.client("batch", "eu-west-1", None, True, None, self.url, key, secret, config=config)
+
+    def register(self, **container):
+        return self.client.register_job_definition(
+            jobDefinitionName="nf-image",
+            type="container",
+            parameters={"nf-token": "t"},
+            containerProperties={"image": "debian:12", "command": ["true"], **container},
+        )
+
+    def submit(self, **request):
+        return self.client.submit_job(**SUBMISSION | request)["jobId"]
+
+    def reaches(self, job_id, status):
+        def look():
+            (detail,) = self.client.describe_jobs(jobs=[job_id])["jobs"]
+            return detail["status"] == status and detail
+
+        return until(look)
+
+    def post(self, body, *, signed_body=None, hash_header=False):
+        signed_body = signed_body or body
+        headers = {"X-Amz-Content-SHA256": hashlib.sha256(signed_body).hexdigest()} if hash_header else {}
+        request = AWSRequest("POST", f"{self.url}/v1/submitjob", headers, signed_body)
+        auth.SigV4Auth(KEYS, "batch", "us-east-1").add_auth(request)
+        connection = HTTPConnection(self.url.removeprefix("http://"))
+        connection.request("POST", "/v1/submitjob", body, dict(request.headers))
+        with connection.getresponse() as response:
+            return response.status
+
+    def nothing_was_submitted(self):
+        self.reaches(self.submit(jobName="proof"), "RUNNING")
+        return list(self.executor.jobs) == ["proof-1"]
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    monkeypatch.setattr(queue, "TURN_SECONDS", 0.01)
+    monkeypatch.setattr(queue, "SUBMIT_PAUSES", (0.01, 0.01))
+    served, loop, stack = Endpoint(), asyncio.new_event_loop(), AsyncExitStack()
+    served.url = loop.run_until_complete(stack.enter_async_context(serving(served.batch, KEYS)))
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    served.client = served.connect()
+    served.register()
+    yield served
+    asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+    served.executor.may_map.set()
+    served.batch.close()
+
+
+def launch_of(workdir):
+    script = f'trap "aws s3 cp .command.log {workdir}/.command.log" EXIT; aws s3 cp {workdir}/.command.run - | bash'
+    return {"command": ["bash", "-o", "pipefail", "-c", script]}
+
+
+def test_a_definition_is_found_again_by_its_token(endpoint):
+    assert endpoint.register()["revision"] == 2
+    found = endpoint.client.describe_job_definitions(jobDefinitionName="nf-image")["jobDefinitions"]
+    assert [(each["revision"], each["status"], each["parameters"]) for each in found] == [
+        (revision, "ACTIVE", {"nf-token": "t"}) for revision in (1, 2)
+    ]
+    assert endpoint.client.describe_job_definitions(jobDefinitionName="other")["jobDefinitions"] == []
+
+
+def test_a_job_becomes_a_task_in_its_queues_profile(endpoint):
+    def needs(**amounts):
+        return [{"type": kind, "value": str(amount)} for kind, amount in amounts.items()]
+
+    endpoint.register(
+        resourceRequirements=needs(VCPU=1, MEMORY=1024),
+        environment=[{"name": "A", "value": "old"}, {"name": "API_TOKEN", "value": "hush-hush"}],
+        volumes=[{"name": "vol-1", "host": {"sourcePath": "/site/refs"}}],
+        mountPoints=[{"sourceVolume": "vol-1", "containerPath": "/refs", "readOnly": True}],
+        linuxParameters={"tmpfs": [{"containerPath": "/fast", "size": 64}]},
+    )
+    overrides = {"resourceRequirements": needs(VCPU=4, GPU=2), "environment": [{"name": "A", "value": "$(new)"}]}
+    job_id = endpoint.submit(
+        jobQueue="gpu",
+        jobDefinition="nf-image:2",
+        containerOverrides=launch_of("s3://work/ab/cd") | overrides,
+        timeout={"attemptDurationSeconds": 90},
+        tags={"shim-disk": "50 GB"},
+    )
+    assert endpoint.reaches(job_id, "RUNNING") == {"jobId": "run-gpu/job-1", "status": "RUNNING", "container": {}}
+    ((task,),) = endpoint.executors["gpu"].maps
+    assert (task.cpus, task.gpus, task.memory, task.disk, task.time) == (4, 2, 2**30, 50 * 2**30, 90)
+    assert (task.env, task.secrets, task.scratch) == ({"A": "$(new)"}, ("API_TOKEN",), ("/fast",))
+    assert [(each.source, each.target, each.read_only) for each in task.mounts] == [("/site/refs", "/refs", True)]
+    assert (task.workdir, task.own_markers) == ("s3://work/ab/cd/", True)
+
+
+def test_what_the_pool_cannot_give_is_said_once(endpoint, capsys):
+    for _ in range(2):
+        endpoint.register(
+            privileged=True,
+            readonlyRootFilesystem=False,
+            ulimits=[{"name": "nofile", "softLimit": 1, "hardLimit": 2}],
+        )
+    assert capsys.readouterr().err == "warning: The pool cannot give privileged, ulimits. Jobs run without.\n"
+
+
+def test_waiting_jobs_share_a_submit_and_a_bad_one_fails_alone(endpoint):
+    endpoint.executor.may_map.clear()
+    endpoint.submit(jobName="first")
+    until(lambda: endpoint.executor.maps)
+    ids = {name: endpoint.submit(jobName=name) for name in ("a", "bad", "b", "c", "unwanted")}
+    endpoint.client.terminate_job(jobId=ids["unwanted"], reason="Killed")
+    endpoint.executor.may_map.set()
+
+    assert "No machine fits." in endpoint.reaches(ids["bad"], "FAILED")["statusReason"]
+    assert "before it was submitted" in endpoint.reaches(ids["unwanted"], "FAILED")["statusReason"]
+    for name in "abc":
+        endpoint.reaches(ids[name], "RUNNING")
+    assert [task.name for task in endpoint.executor.maps[1]] == ["a-2", "bad-3", "b-4", "c-5"]
+
+
+def test_a_repeated_request_gives_the_same_job(endpoint):
+    first, again, other = (endpoint.submit(containerOverrides=launch_of(f"s3://work/{key}")) for key in "aab")
+    assert first == again != other
+
+
+@pytest.mark.parametrize(
+    ("state", "fields", "status", "container"),
+    [
+        (State.QUEUED, {"reason": "Was evicted."}, "RUNNABLE", {}),
+        (State.HELD, {"reason": "Held by the user."}, "RUNNABLE", {}),
+        (State.SUCCEEDED, {"exit_code": 0}, "SUCCEEDED", {"exitCode": 0}),
+        (State.FAILED, {"cause": Cause.COMMAND, "exit_code": 3, "reason": "Exited 3."}, "FAILED", {"exitCode": 3}),
+        (State.FAILED, {"cause": Cause.MEMORY, "reason": "Out of memory."}, "FAILED", {"exitCode": 137}),
+        (State.FAILED, {"cause": Cause.LOST, "reason": "It left no result."}, "FAILED", {"exitCode": 125}),
+    ],
+)
+def test_states_as_batch_puts_them(endpoint, state, fields, status, container):
+    endpoint.reaches(job_id := endpoint.submit(), "RUNNING")
+    endpoint.executor.jobs["job-1"].become(state, **fields)
+    detail = endpoint.reaches(job_id, status)
+    assert detail["container"] == container
+    assert detail.get("statusReason", "").startswith(fields.get("reason", ""))
+
+
+def test_an_outage_fails_no_job(endpoint):
+    endpoint.executor.troubles += [SchedulerError("No answer.")] * 2
+    endpoint.reaches(job_id := endpoint.submit(), "RUNNING")
+    endpoint.executor.troubles += [StoreError("No answer.")] * 5
+    endpoint.executor.jobs["job-1"].become(State.SUCCEEDED, exit_code=0)
+    assert endpoint.reaches(job_id, "SUCCEEDED")
+
+
+@pytest.mark.parametrize("trouble", [SchedulerError("No answer."), KeyError("a bug")])
+def test_lasting_trouble_ends_the_job_with_its_reason(endpoint, trouble):
+    endpoint.executor.troubles += [trouble] * 3
+    assert trouble.args[0] in endpoint.reaches(endpoint.submit(), "FAILED")["statusReason"]
+
+
+def test_closing_cancels(endpoint):
+    endpoint.reaches(endpoint.submit(), "RUNNING")
+    endpoint.batch.close()
+    assert endpoint.executor.jobs["job-1"].now.state is State.CANCELLED
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        ({"jobQueue": "gpus"}, "No profile is named 'gpus'.*shim-default"),
+        ({"jobDefinition": "nf-image:9"}, "No job definition"),
+        ({"jobName": "../up"}, "jobName"),
+        ({"arrayProperties": {"size": 2}}, "Remove the `array` directive"),
+        ({"tags": {"shim-disk": "50"}}, "not a size with a unit"),
+        ({"containerOverrides": {"resourceRequirements": [{"type": "VCPU", "value": "inf"}]}}, "finite"),
+    ],
+)
+def test_a_bad_job_is_refused_with_its_cause(endpoint, request_, message):
+    with pytest.raises(endpoint.client.exceptions.ClientException, match=message):
+        endpoint.submit(**request_)
+    assert endpoint.nothing_was_submitted()
+
+
+@pytest.mark.parametrize("client", [{"signature_version": UNSIGNED}, {"secret": "a-guess"}, {"key": "another"}])
+def test_an_unsigned_or_wrongly_signed_request_is_refused(endpoint, client):
+    with pytest.raises(ClientError, match="InvalidSignatureException"):
+        endpoint.connect(**client).submit_job(**SUBMISSION)
+    assert endpoint.nothing_was_submitted()
+
+
+@pytest.mark.parametrize("hash_header", [False, True])  # Java's SDK sends one, and boto3 does not
+def test_the_signature_covers_the_body(endpoint, hash_header):
+    body = json.dumps(SUBMISSION).encode()
+    assert endpoint.post(body.replace(b'"job"', b'"new"'), signed_body=body, hash_header=hash_header) == 403
+    assert endpoint.nothing_was_submitted()
+    assert endpoint.post(body, hash_header=hash_header) == 200
+
+
+@pytest.mark.parametrize("minutes", [-10, 10])
+def test_a_signature_of_another_time_is_refused(endpoint, monkeypatch, minutes):
+    with monkeypatch.context() as patch:
+        patch.setattr(auth, "get_current_datetime", lambda: datetime.now(UTC) + timedelta(minutes=minutes))
+        with pytest.raises(ClientError, match="five minutes"):
+            endpoint.submit()
+    assert endpoint.nothing_was_submitted()
+
+
+def test_large_or_malformed_requests_are_refused(endpoint):
+    assert endpoint.post(json.dumps(SUBMISSION).encode().ljust(MAX_REQUEST_BYTES + 1)) == 413
+    assert [endpoint.post(body) for body in (b"{", b"[]", b"\xff")] == [400] * 3
+    assert endpoint.nothing_was_submitted()

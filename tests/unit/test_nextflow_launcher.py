@@ -1,0 +1,88 @@
+"""What Nextflow is started with, and when it is not started at all."""
+
+import subprocess
+import sys
+
+import pytest
+from botocore.credentials import ReadOnlyCredentials
+from click.testing import CliRunner
+
+from shim import InvalidInputError
+from shim.cli import nextflow
+from shim.engines.nextflow.config import StoreAccess, config_text, environment
+from shim.engines.nextflow.launcher import checked_command
+
+STORE = StoreAccess("s3://b/work", "http://127.0.0.1:9/it's", "us-east-1", ReadOnlyCredentials("id", "hush", None))
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    def write(script):
+        (tmp_path / "nextflow").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "nextflow").chmod(0o755)
+
+    return write
+
+
+def test_the_config_is_quoted_and_holds_no_keys():
+    assert config_text(STORE).splitlines() == [
+        "process.executor = 'awsbatch'",
+        "process.queue = 'shim-default'",
+        "aws.region = 'us-east-1'",
+        r"aws.client.endpoint = 'http://127.0.0.1:9/it\'s'",
+        "aws.client.s3PathStyleAccess = true",
+    ]
+
+
+def test_the_environment_leaves_nextflow_no_other_keys_and_no_proxy():
+    inherited = {"AWS_PROFILE": "x", "AWS_SESSION_TOKEN": "stale", "no_proxy": "lab", "NXF_WORK": "/scratch", "A": "b"}
+    assert environment(inherited, STORE, "http://127.0.0.1:9") == {
+        "A": "b",
+        "AWS_ACCESS_KEY_ID": "id",
+        "AWS_SECRET_ACCESS_KEY": "hush",
+        "AWS_ENDPOINT_URL_BATCH": "http://127.0.0.1:9",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "NXF_WORK": "s3://b/work",
+        "NO_PROXY": "lab,127.0.0.1",
+        "no_proxy": "lab,127.0.0.1",
+    }
+    assert environment({"NXF_WORK": "s3://mine"}, STORE, "")["NXF_WORK"] == "s3://mine"
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments", "message"),
+    [
+        (None, ["run", "x"], "no `nextflow` on PATH"),
+        ("echo nextflow version 25.04.8.5956", ["run", "x"], "25.04 would send its jobs to AWS"),
+        ("echo Cannot find Java >&2; exit 1", ["run", "x"], "Cannot find Java"),
+        ("echo nextflow version 26.04.6.1", ["run", "x", "-bg"], "nohup"),
+        ("echo nextflow version 26.04.6.1", ["-C", "only.config", "run", "x"], "Use -c"),
+    ],
+)
+def test_a_nextflow_that_cannot_use_the_endpoint_is_not_started(install, script, arguments, message):
+    if script:
+        install(script)
+    with pytest.raises(InvalidInputError, match=message):
+        checked_command(arguments)
+
+
+def test_nextflows_options_pass_through_as_typed(install, monkeypatch, tmp_path):
+    install(f'[ "$1" = -v ] && echo nextflow version 26.04.6.1 || {{ printf "%s\\n" "$@" >{tmp_path}/seen; exit 7; }}')
+    monkeypatch.setattr(nextflow, "_store_access", lambda _: STORE)
+    words = ["-log", "a b.log", "run", "x.nf", "-resume", "--profile", "$x", "--help"]
+    assert CliRunner().invoke(nextflow.command, words, standalone_mode=False).return_value == 7
+    assert (tmp_path / "seen").read_text().splitlines()[2:] == words
+
+
+def test_scoped_keys_are_refused_and_never_widened():
+    result = CliRunner().invoke(nextflow.command, ["run", "x"], env={"SHIM_SCOPED_CREDENTIALS": "true"})
+    assert "scoped_credentials" in str(result.exception)
+
+
+def test_a_missing_extra_is_named():
+    program = "import sys; sys.modules['aiohttp'] = None; from shim.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", program, "nextflow", "run", "x"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (125, 1)
+    assert "condor-shim[nextflow]" in done.stderr
