@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
 from shim.backends import open_backend
-from shim.backends.protocol import Backend
+from shim.backends.protocol import Address, Backend
 from shim.settings import Settings
 from shim.stage.jobdir import StateDirectory
 from shim.workdir.submission import Submission
@@ -37,6 +37,12 @@ class Services:
         where = {"backend": submission.backend, "schedd": submission.schedd, "pool": submission.pool}
         return self._backends.get(tuple(where.values())) or self._open(self.settings.model_copy(update=where))
 
+    def address(self) -> Address:
+        """Of the backend for new jobs, which from now on also serves the submissions that name it."""
+        address = self.backend.address()
+        self._backends.setdefault((self.settings.backend, address.schedd, address.pool), self.backend)
+        return address
+
     def _open(self, settings: Settings) -> Backend:
         where = (settings.backend, settings.schedd, settings.pool)
         if where not in self._backends:
@@ -44,7 +50,7 @@ class Services:
         return self._backends[where]
 
     def close(self) -> None:
-        for backend in self._backends.values():
+        for backend in set(self._backends.values()):
             backend.close()
 
     def __enter__(self) -> Self:

@@ -23,14 +23,15 @@ class Shipment(NamedTuple):
 
 def ship_s5cmd(services: Services, shape: Shape, jobs: int) -> Shipment:
     settings = services.settings
-    if given := settings.worker_s5cmd:
+    on_pool = settings.backend == "condor"
+    if on_pool and (given := settings.worker_s5cmd):
         return Shipment(given, f"./{posixpath.basename(given)}") if "://" in given else Shipment(None, given)
     if settings.s5cmd and not settings.s5cmd.is_file():
         raise InvalidInputError(f"SHIM_S5CMD names {settings.s5cmd}, which is not a file. Fix it, or unset it.")
     program = services.state.install_s5cmd(settings.s5cmd or conda.program("s5cmd"))
-    if ("universe", "local") in shape.site_keys:
+    if on_pool and ("universe", "local") in shape.site_keys:
         return Shipment(None, str(program))
-    if settings.backend == "condor" and jobs >= settings.s5cmd_from_store_at and _can_sign(services):
+    if on_pool and jobs >= settings.s5cmd_from_store_at and _can_sign(services):
         return Shipment(_signed_url(services, program), f"./{S5CMD}")
     return Shipment(str(program), f"./{S5CMD}")
 

@@ -160,7 +160,7 @@ class Submitter:
         filed.has_receipt = True
 
     def _prepare(self, needed: Sequence[_Planned], pack: int) -> list[_Outgoing]:
-        self._services.backend.address()
+        self._services.address()
         groups = by_shape(((each.staged.task, each) for each in needed), self._settings)
         return [self._outgoing(shape, batch, pack) for shape, batch in groups.items()]
 
@@ -195,7 +195,7 @@ class Submitter:
 
     def _record(self, outgoing: Sequence[_Outgoing]) -> bool:
         """False if a launcher on another machine took this submission's number first."""
-        ledger, address = self._tracker.ledger, self._services.backend.address()
+        ledger, address = self._tracker.ledger, self._services.address()
         batches = [each.batch for each in outgoing]
         settings = self._settings
         submission = Submission(self._host, settings.backend, address.schedd, address.pool, settings.site(), batches)

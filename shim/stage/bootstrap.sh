@@ -76,15 +76,16 @@ run_task() {
     begin
     trap interrupt_task TERM
 
+    enter_phase fetch
     fetch_inputs
-    lap && fetch_ms=$lap_ms
+    enter_phase run
     [ -n "$cause" ] || run_command
-    lap && run_ms=$lap_ms
+    enter_phase upload
     decide_state
     check_ownership
     [ "$state" = queued ] || [ -z "$started" ] || store_outputs
     unmount_all
-    lap && upload_ms=$lap_ms
+    enter_phase end
 
     # The result is whole from here on, so an eviction lets it be published.
     trap '' TERM
@@ -103,11 +104,12 @@ prepare_task() {
     . "$task/settings"
     work=${workdir_at:-$task/work}
     state=queued cause='' reason='' exit_code='' started='' command_pid='' heartbeat_pid='' work_mounted=''
-    unstored='' fetch_ms=0 run_ms=0 upload_ms=0 disk_kb=0
+    unstored='' phase='' fetch_ms=0 run_ms=0 upload_ms=0 disk_kb=0
 }
 
 interrupt_task() {
     trap '' TERM
+    enter_phase end
     stop_command
     log "Evicted or cancelled."
     state=queued cause='' exit_code='' reason="Evicted from $host."

@@ -30,6 +30,7 @@ def _tagged(token: str, jobs: Collection[int] | None = None) -> str:
 class CondorBackend:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._name = settings.schedd
         self._state = StateDirectory(settings.state_dir)
         self._connection = Connection(settings.schedd, settings.pool)
 
@@ -48,6 +49,7 @@ class CondorBackend:
                 f"Cannot reach an HTCondor schedd ({str(error).rstrip('.')}). "
                 "Check CONDOR_CONFIG, --pool and --schedd, or use --backend local."
             ) from None
+        self._name = found["name"]
         return found
 
     @cached_property
@@ -91,7 +93,7 @@ class CondorBackend:
             cluster = clusters.setdefault(ad["ShimToken"], Cluster())
             if ad.get("ProcId", -1) >= 0:
                 stderr = self._state.jobs(ad["ShimToken"]).stderr(ad["ProcId"]) if ad["JobStatus"] == ads.HELD else ""
-                cluster.jobs[ad["ProcId"]] = ads.queued_view(ad, self._settings.schedd, stderr)
+                cluster.jobs[ad["ProcId"]] = ads.queued_view(ad, self._name, stderr)
             elif "JobMaterializeNextProcId" in ad:
                 cluster.unborn_from = ad["JobMaterializeNextProcId"]
                 if ad.get("JobMaterializePaused"):
@@ -109,10 +111,7 @@ class CondorBackend:
         looping = next((ad["ProcId"] for ad in found if ads.is_start_loop(ad)), None)
         if looping is not None and (directory.path / EVENT_LOG).exists():
             complaint = self._call("last_complaint", log=str(directory.path / EVENT_LOG), job=looping)
-        return {
-            ad["ProcId"]: ads.ended_view(ad, self._settings.schedd, directory.stderr(ad["ProcId"]), complaint)
-            for ad in found
-        }
+        return {ad["ProcId"]: ads.ended_view(ad, self._name, directory.stderr(ad["ProcId"]), complaint) for ad in found}
 
     def cancel(self, token: str, jobs: Collection[int] | None = None) -> None:
         self._call("remove", constraint=_tagged(token, jobs))

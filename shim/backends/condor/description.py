@@ -76,8 +76,9 @@ def _container_keys(shape: Shape, runtime: str) -> dict[str, str]:
     if runtime == "docker":
         keys["requirements"] = "TARGET.HasDocker"
     elif runtime == "apptainer" and shape.image.kind is ImageKind.REGISTRY:
-        # A worker that has both runtimes gives a job that wants a Docker image to Docker.
-        keys |= {"requirements": "TARGET.HasSingularity", "MY.WantDockerImage": "false"}
+        # A worker that has both runtimes gives any job that wants a Docker image to Docker, and runs one that
+        # wants no kind of image outside any container. So this asks in the way that an oras:// image does.
+        keys |= {"requirements": "TARGET.HasSingularity", "MY.WantDockerImage": "false", "MY.WantSandboxImage": "true"}
     return keys
 
 

@@ -44,10 +44,6 @@ def _holds(*reasons: str) -> str:
     return "(" + " + ".join(f"(NumHoldsByReason.{reason} ?: 0)" for reason in reasons) + ")"
 
 
-_RESOURCE_HOLDS = _holds("JobOutOfResources", "StartdHeldJob")
-_PASSING_HOLDS = f"(NumHolds - {_RESOURCE_HOLDS} - {_holds('UserRequest', 'SubmittedOnHold', 'SpoolingInput')})"
-
-
 def _short_of_disk(hold: str) -> str:
     return f"{hold}SubCode =?= {DISK_SUBCODE}"
 
@@ -64,7 +60,7 @@ def _growing(steps: list[int], was_short: str, provisioned: str) -> str:
     """A request that climbs a step when the last hold was for want of it, and otherwise keeps what it had."""
     if len(steps) == 1:
         return str(steps[0])
-    step = f"{_set(steps)}[min({{{len(steps) - 1}, {_RESOURCE_HOLDS}}})]"
+    step = f"{_set(steps)}[min({{{len(steps) - 1}, ShimResourceHolds}})]"
     return f"ifThenElse({was_short}, {step}, max({{{steps[0]}, min({{{step}, {provisioned} ?: 0}})}}))"
 
 
@@ -78,22 +74,24 @@ def resource_keys(jobs: JobSet) -> dict[str, str]:
 
 def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     can_grow = (
-        f"{_short_of_memory('HoldReason')} && {_RESOURCE_HOLDS} < {len(jobs.shape.memory_steps)}"
-        f" || {_short_of_disk('HoldReason')} && {_RESOURCE_HOLDS} < {len(jobs.shape.disk_steps)}"
+        f"{_short_of_memory('HoldReason')} && ShimResourceHolds < {len(jobs.shape.memory_steps)}"
+        f" || {_short_of_disk('HoldReason')} && ShimResourceHolds < {len(jobs.shape.disk_steps)}"
     )
     may_pass = _set([Hold.OUTPUT_TRANSFER, Hold.INPUT_TRANSFER, Hold.DOCKER_IMAGE, Hold.APPTAINER_TEST])
     worth_retrying = (
         f'(member(HoldReasonCode, {may_pass}) && !regexp("{_HOPELESS}", HoldReason, "i")'
         f" || HoldReasonCode == {Hold.JOB_POLICY} && member(HoldReasonSubCode ?: 0, {_set(RUN_AGAIN_LATER)}))"
-        f" && {_PASSING_HOLDS} <= {settings.hold_retries}"
+        f" && ShimPassingHolds <= {settings.hold_retries}"
     )
     held_for = "time() - EnteredCurrentStatus"
-    backed_off = f"{held_for} >= {settings.hold_backoff} * pow(2, {_PASSING_HOLDS} - 1)"
+    backed_off = f"{held_for} >= {settings.hold_backoff} * pow(2, ShimPassingHolds - 1)"
     left_alone = (
         f"member(HoldReasonCode, {_set(BY_A_PERSON)}) || HoldReasonCode == {Hold.SPOOLING} && {held_for} < 3600"
     )
     reruns = jobs.retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS
     keys = {
+        "MY.ShimResourceHolds": _holds("JobOutOfResources", "StartdHeldJob"),
+        "MY.ShimPassingHolds": f"NumHolds - ShimResourceHolds - {_holds('UserRequest', 'SubmittedOnHold', 'SpoolingInput')}",
         "MY.ShimCanGrow": can_grow,
         "MY.ShimWorthRetrying": worth_retrying,
         "on_exit_hold": _exited_with(RUN_AGAIN_LATER),

@@ -51,11 +51,15 @@ read_clock() {
     now_ms=$((${uptime%.*} * 1000 + (1${uptime#*.} - 100) * 10))
 }
 
-# Sets lap_ms to the time since the last lap.
-lap() {
+# Also records how long the phase before it took.
+enter_phase() {
     read_clock
-    lap_ms=$((now_ms - ${lapped_ms:-$begun_ms}))
-    lapped_ms=$now_ms
+    case $phase in
+    fetch) fetch_ms=$((now_ms - phase_began_ms)) ;;
+    run) run_ms=$((now_ms - phase_began_ms)) ;;
+    upload) upload_ms=$((now_ms - phase_began_ms)) ;;
+    esac
+    phase=$1 phase_began_ms=$now_ms
 }
 
 # extract OWNER DIRECTORY PLAN...
