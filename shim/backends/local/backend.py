@@ -1,5 +1,6 @@
 """The backend protocol, carried out by one detached runner a batch."""
 
+import os
 import shutil
 import socket
 import subprocess
@@ -42,8 +43,10 @@ class LocalBackend:
         memory_mib = psutil.virtual_memory().total // MIB
         if not self._settings.submit_anyway:
             _refuse_shortage(shape, memory_mib)
-        _refuse_absent_paths(shape)
-        return with_runtime(shape, Account.for_jobs(self._state)).capped(memory_mib)
+        account = Account.for_jobs(self._state)
+        shape = with_runtime(shape, account)
+        _refuse_unreachable_paths(shape, account)
+        return shape.capped(memory_mib)
 
     def submit(self, jobs: JobSet) -> None:
         settings, queue = self._settings, Queue(self._state.jobs(jobs.token))
@@ -134,10 +137,12 @@ def _refuse_shortage(shape: Shape, memory_mib: int) -> None:
         raise InvalidInputError("The task asks for GPUs, and this machine has no NVIDIA driver. Use --gpus 0.")
 
 
-def _refuse_absent_paths(shape: Shape) -> None:
+def _refuse_unreachable_paths(shape: Shape, account: Account) -> None:
     for path in (*shape.site_mounts, *(mount.source for mount in shape.worker_mounts)):
-        if not Path(path).exists():
+        if not os.path.exists(path):  # noqa: PTH110 - pathlib raises where it may not look
             raise InvalidInputError(f"This machine has no {path} to mount. Create it, or mount an s3:// prefix.")
+        if shape.runtime == "apptainer" and not account.can("test", "-e", path):
+            raise InvalidInputError(f"Jobs run as user {account.uid}, who cannot reach {path}. Move it, or use -i.")
     if shape.image and shape.image.location.startswith(("osdf://", "pelican://")):
         raise InvalidInputError(
             f"Only a pool can fetch {shape.image.location}. Download it, and give --image its path."
