@@ -13,7 +13,8 @@ def forget_what_was_absent(dag: Any, job: Any) -> None:
     `directory()` output as missing.
     """
     for member in job.jobs if job.is_group() else [job]:
-        wanted_by_others = (file for files in dag.depending.get(member, {}).values() for file in files)
+        # Copies, since the scheduler's thread changes the graph after a checkpoint.
+        wanted_by_others = (file for files in list(dag.depending.get(member, {}).values()) for file in list(files))
         for file in (*member.output, *wanted_by_others):
             if hasattr(file.storage_object, "_is_dir"):
                 file.storage_object._is_dir = None

@@ -10,13 +10,15 @@ from shim.workdir.states import Cause
 
 GIB = 1024 * MIB
 MEMORY_HEADROOM = 1.25
+BOOTSTRAP_MEMORY = 40 * MIB  # it shares the slot, and uploads logs while the command runs
 DISK_HEADROOM = 2  # disk is measured at the end, when a command's temporary files are gone
 WORTH_LOWERING = 0.75
 
 
 def suggested_memory(attempts: Sequence[Attempt]) -> int | None:
     """None if the request is about right, or nothing is known."""
-    wanted = [attempt.peak_memory * MEMORY_HEADROOM for attempt in attempts if attempt.peak_memory]
+    peaks = (attempt.peak_memory for attempt in attempts if attempt.peak_memory)
+    wanted = [max(peak * MEMORY_HEADROOM, peak + BOOTSTRAP_MEMORY) for peak in peaks]
     # The samples of a command that was killed understate its need. All that is known is what was too little.
     too_little = [a.slot_memory or a.memory_asked for a in attempts if a.cause is Cause.MEMORY]
     wanted += [2 * size for size in too_little]
