@@ -179,7 +179,7 @@ def _take_profiles(file: dict[str, Any]) -> dict[str, Any]:
 
 def _profile(name: str, defined: Mapping[str, Any]) -> dict[str, Any]:
     shipped = {path.stem: path for path in (CONF / "profiles").glob("*.toml")}
-    if name.endswith(".toml"):
+    if name.lower().endswith(".toml"):
         return read_document(Path(name))
     if name not in shipped and name not in defined:
         known = sorted({*shipped, *defined})

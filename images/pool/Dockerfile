@@ -7,7 +7,9 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY pyproject.toml README.md LICENSE /src/
+COPY conf /src/conf
 COPY shim /src/shim
+COPY snakemake_executor_plugin_shim /src/snakemake_executor_plugin_shim
 RUN python3 -m venv /opt/shim && /opt/shim/bin/pip install --no-cache-dir /src
 ENV PATH=/opt/shim/bin:$PATH
 

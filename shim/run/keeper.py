@@ -76,14 +76,24 @@ class Keeper:
         def conclude(placement: Placement) -> tuple[Note, str]:
             verdict = verdicts[placement]
             note = Note(placement.filed.token, placement.index, LAUNCHER, verdict.state, verdict.cause)
-            is_first = self._store.create(placement.workdir.exitcode, str(NOT_THE_COMMAND).encode())
-            own = None if is_first else evidence.unwritten_note(self._store, placement)
+            own = self._mark(placement)
             reason = "" if own else verdict.reason or ""
             self._store.write(self._tracker.ledger.url_of(own or note), reason.encode())
             return own or note, reason
 
         for note, reason in concurrently(conclude, list(verdicts)):
             self._tracker.take_note(note, reason)
+
+    def _mark(self, placement: Placement) -> Note | None:
+        """Write the marker of a task that left none. If it did after all, return its note."""
+        store, workdir, marker = self._store, placement.workdir, str(NOT_THE_COMMAND).encode()
+        if store.create(workdir.exitcode, marker):
+            return None
+        own = evidence.unwritten_note(store, placement)
+        # What stands there may be a late success of an earlier submission, unless another run has since begun here.
+        if not own and (evidence.owner(store, placement) or not store.head(workdir.begin)):
+            store.write(workdir.exitcode, marker)
+        return own
 
     def ended_batches(self) -> list[Filed]:
         """The batches that have ended and whose keys are still on this disk."""

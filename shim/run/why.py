@@ -68,6 +68,9 @@ def _failed(run: Run, status: Status) -> Iterator[str]:
         yield "Its stderr ends:"
         yield from (f"  {line}" for line in tail)
     task, settings = placement.entry.task, tracker.services.settings
+    if task.own_markers:
+        yield "Next: fix the cause, then resume the workflow in its engine."
+        return
     yield "Next: " + _NEXT[status.cause or Cause.LOST].format(
         run=status.run,
         task=shlex.quote(status.address),

@@ -152,7 +152,8 @@ def _with_containers(sandbox: Sandbox) -> Sandbox:
     """Add the container runtimes, and a BusyBox image for each."""
     cache = host.cache_directory()
     (sandbox.bin / "s5cmd").symlink_to(conda.program("s5cmd", cache=cache))
-    host.write_wrapper(sandbox.bin / "apptainer", conda.program("apptainer", cache=cache), PATH=images.apptainer_path())
+    variables = {"PATH": images.apptainer_path(), "APPTAINER_NO_HTTPS": "true"}  # the registry speaks plain HTTP
+    host.write_wrapper(sandbox.bin / "apptainer", conda.program("apptainer", cache=cache), **variables)
     tree = sandbox.directory / "busybox"
     images.write_busybox_tree(tree)
     sandbox = sandbox.model_copy(update={"sif_image": images.build_sif(tree, tree.with_suffix(".sif"))})

@@ -101,7 +101,7 @@ def test_a_schedd_that_hangs_and_then_dies_changes_no_state(plain_sandbox, run, 
         script,
         env={"SHIM_SCHEDD_TIMEOUT": "2s"},
     )
-    eventually(lambda: sum(key.endswith(".command.begin") for key in store.keys()) == 3)
+    eventually(lambda: sum(key.endswith(".command.begin") for key in store.keys("runs/")) == 3)
     daemons = Service(plain_sandbox.directory, "htcondor").processes()
     [schedd] = [
         p
@@ -120,4 +120,4 @@ def test_a_schedd_that_hangs_and_then_dies_changes_no_state(plain_sandbox, run, 
         assert (launcher.poll(), "warning" in line) == (None, False)
     gate.touch()
     assert launcher.wait() == 0
-    assert sum(key.endswith("record.json") for key in store.keys()) == 3
+    assert sum(key.endswith("record.json") for key in store.keys("runs/")) == 3

@@ -103,10 +103,8 @@ def test_condor_submit_accepts_a_dry_run(shim):
     flags = ["--memory", "4G", "--gpus", "1", "-e", "K=v", "-v", "s3://refs/hg38:/ref:ro", "--time", "1h"]
     keys = ["--submit-key", "+Project='x'".replace("'", '"'), "--submit-key", "gpus_minimum_capability=8.0"]
     done = shim("run", "--dry-run", "--image", "127.0.0.1:9/a:1", *flags, *keys, "--", "true", env=nothing)
-    # condor_submit refuses root even in a dry run.
-    as_user = {"user": Path(os.environ["SHIM_STATE_DIR"]).stat().st_uid} if os.geteuid() == 0 else {}
     submit = ["condor_submit", "-dry-run", "-", "-"]
-    ad = subprocess.run(submit, input=done.stdout, cwd="/", capture_output=True, text=True, **as_user)
+    ad = subprocess.run(submit, input=done.stdout, capture_output=True, text=True)
     assert (ad.returncode, ad.stderr.strip()) == (0, "")
     for expected in (
         'ContainerImage="docker://127.0.0.1:9/a:1"',
@@ -167,7 +165,7 @@ def test_logs_follow_a_running_task(run, store, sif_image, tmp_path):
 
 def test_the_bootstrap_moves_3000_files_and_a_gigabyte_in_128_megabytes(run, store, shim, docker_image):
     limits = ["--image", docker_image, "--memory", "128M", "--disk", "4G"]
-    make = "mkdir d; i=0; while [ $i -lt 3000 ]; do echo $i >d/$i; i=$((i+1)); done; dd if=/dev/zero of=d/big bs=1M count=1024"
+    make = "mkdir d; for i in $(seq 3000); do echo $i >d/$i; done; dd if=/dev/zero of=d/big bs=1M count=1024"
     no_more = {"SHIM_RESOURCE_RETRIES": 0}
     made = run.result(*limits, "-o", "d", "--", "sh", "-c", make, env=no_more, timeout=280)
     assert made["state"] == "succeeded", made

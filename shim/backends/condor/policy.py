@@ -44,16 +44,17 @@ def _holds(*reasons: str) -> str:
     return "(" + " + ".join(f"(NumHoldsByReason.{reason} ?: 0)" for reason in reasons) + ")"
 
 
+def _is_for_resources(hold: str) -> str:
+    return f"member({hold}Code ?: 0, {_set([Hold.WORKER_POLICY, Hold.OUT_OF_RESOURCES])})"
+
+
 def _short_of_disk(hold: str) -> str:
-    return f"{hold}SubCode =?= {DISK_SUBCODE}"
+    return f"{_is_for_resources(hold)} && {hold}SubCode =?= {DISK_SUBCODE}"
 
 
 def _short_of_memory(hold: str) -> str:
-    # Docker's out-of-memory hold has no subcode before HTCondor 25.
-    return (
-        f"({hold}SubCode =?= {MEMORY_SUBCODE}"
-        f" || {hold}Code =?= {Hold.OUT_OF_RESOURCES} && {hold}SubCode =!= {DISK_SUBCODE})"
-    )
+    # Before HTCondor 25, a hold for memory has no subcode.
+    return f"{_is_for_resources(hold)} && {hold}SubCode =!= {DISK_SUBCODE}"
 
 
 def _growing(steps: list[int], was_short: str, provisioned: str) -> str:

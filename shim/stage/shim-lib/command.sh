@@ -46,9 +46,13 @@ write_exported() {
 
 # An engine's wrapper keeps the task's own streams apart from its own chatter.
 adopt_streams() {
-    [ -z "$work_mounted" ] || return 0
-    [ ! -f "$work/.command.out" ] || [ -L "$work/.command.out" ] || cp "$work/.command.out" "$task/out"
-    [ ! -s "$work/.command.err" ] || [ -L "$work/.command.err" ] || cp "$work/.command.err" "$task/err"
+    local stream own
+    for stream in out err; do
+        own=$work/.command.$stream
+        [ -z "$work_mounted" ] && [ -f "$own" ] && [ ! -L "$own" ] || continue
+        # If the task failed without a word, the chatter is all the evidence there is.
+        [ ! -s "$own" ] && [ -n "$cause" ] || cp "$own" "$task/$stream"
+    done
 }
 
 # Asks the command's whole group to stop, then makes it.

@@ -1,0 +1,184 @@
+"""Submit keys, and what the policy's expressions decide, evaluated by HTCondor's own ClassAd library."""
+
+import re
+import subprocess
+import sys
+
+import hypothesis
+import pytest
+from hypothesis import strategies as st
+
+from shim import InvalidInputError, Task, logs
+from shim.backends.condor import ads, machines
+from shim.run.dry_run import descriptions
+from shim.settings import load_settings
+from shim.stage.exits import Exit
+from shim.stage.jobdir import SOURCES
+from shim.stage.shape import shape_of
+
+classad2 = pytest.importorskip("classad2")
+DEFAULTS = {"name": "t", "image": "unused:1", "command": "true"}
+
+
+def keys(settings=None, **fields):
+    [text] = descriptions("r", [Task(**DEFAULTS | fields)], 1, load_settings(**settings or {}))
+    found = dict(re.findall(r"^(\S+) = (.*)$", text, re.M))
+    del found["MY.ShimToken"]
+    return found
+
+
+def evaluate(key, job, settings=None, **fields):
+    found = keys(settings, **fields)
+    ad = classad2.ClassAd({"NumShadowStarts": 1, "RemoteWallClockTime": 1, "EnteredCurrentStatus": 0, **job})
+    for name, value in found.items():
+        if name.startswith("MY."):
+            ad[name.removeprefix("MY.")] = classad2.ExprTree(value)
+    ad["asked"] = classad2.ExprTree(found[key])
+    return ad.eval("asked")
+
+
+def held(code, subcode=0, reason="", kind="Other", times=1):
+    counts = {"NumHolds": times, "NumHoldsByReason": classad2.ClassAd({kind: times})}
+    return {"JobStatus": 5, "HoldReasonCode": code, "HoldReasonSubCode": subcode, "HoldReason": reason, **counts}
+
+
+@hypothesis.settings(
+    derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=["function_scoped_fixture"]
+)
+@hypothesis.given(st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"])))
+def test_no_text_of_the_users_reaches_the_submit_language(text):
+    hostile = f"$(Process) '\"\nqueue 5{text}"
+    assert keys(command=["echo", hostile], env={"K": hostile}, name="$(Process)") == keys()
+
+
+def test_plain_variables_become_a_key_unless_they_would_steer_the_bootstrap():
+    assert (
+        keys(env={"A": "x=1,2", "PATH": "/opt", "LD_PRELOAD": "/x.so", "MY_TOKEN": "s"})["environment"] == '"A=x=1,2"'
+    )
+
+
+@pytest.mark.parametrize(
+    ("job", "outcome"),
+    [
+        (held(34, 102, kind="JobOutOfResources"), "release"),
+        (held(34, 0, kind="JobOutOfResources", times=2), "release"),
+        (held(34, 102, kind="JobOutOfResources", times=3), "remove"),
+        (held(21, 104, kind="StartdHeldJob"), "release"),
+        (held(35, reason="manifest for x not found"), "remove"),
+        (held(35, reason="i/o timeout"), "release"),
+        (held(35, reason="i/o timeout", times=4), "remove"),
+        (held(13, 2, "(errno 2) No such file or directory"), "remove"),
+        (held(3, Exit.STORE_AFTER.value), "release"),
+        (held(3, Exit.STORE_AFTER.value) | {"EnteredCurrentStatus": 2**40}, "leave"),  # still backing off
+        (held(47), "remove"),
+        (held(26, reason="site policy"), "remove"),
+        (held(1, kind="UserRequest"), "leave"),
+        (held(1, 102, kind="UserRequest"), "leave"),
+        (held(16, kind="SpoolingInput") | {"EnteredCurrentStatus": 2**40}, "leave"),
+        (held(16, kind="SpoolingInput"), "remove"),
+        ({"JobStatus": 1, "NumShadowStarts": 20, "RemoteWallClockTime": 20 * 3600}, "leave"),  # often evicted
+        ({"JobStatus": 1, "NumShadowStarts": 10, "RemoteWallClockTime": 50}, "remove"),
+    ],
+)
+def test_every_hold_has_one_outcome(job, outcome):
+    decided = [action for action in ("release", "remove") if evaluate(f"periodic_{action}", job) is True]
+    assert decided == ([] if outcome == "leave" else [outcome])
+
+
+@pytest.mark.parametrize(
+    ("subcode", "times", "provisioned", "expected"),
+    [(102, 1, 512, (1024, 1)), (102, 2, 1024, (1536, 1)), (104, 1, 512, (512, 2)), (104, 2, 1024, (1024, 4))],
+)
+def test_only_the_resource_that_ran_out_grows_and_only_to_its_cap(subcode, times, provisioned, expected):
+    job = held(34, kind="JobOutOfResources", times=times) | {"MemoryProvisioned": provisioned, "DiskProvisioned": 2**20}
+    job |= {"LastHoldReasonCode": 34, "LastHoldReasonSubCode": subcode}
+    memory, disk = (
+        evaluate(key, job, {"max_memory": "1.5G"}, memory="512M", disk="1G")
+        for key in ("request_memory", "request_disk")
+    )
+    assert (memory, disk / 2**20) == expected
+
+
+@pytest.mark.parametrize(
+    ("code", "subcode", "cause"),
+    [(34, 102, "memory"), (34, 0, "memory"), (34, 104, "disk"), (35, 0, "image"), (47, 0, "timeout")],
+)
+def test_a_job_removed_after_a_hold_fails_for_the_holds_cause(code, subcode, cause):
+    ad = {
+        "ClusterId": 1,
+        "ProcId": 0,
+        "JobStatus": 3,
+        "LastJobStatus": 5,
+        "RemoveReason": "The job attribute PeriodicRemove",
+    }
+    ad |= {"LastHoldReason": "", "LastHoldReasonCode": code, "LastHoldReasonSubCode": subcode}
+    assert ads.ended_view(ad, "s", "", None).cause == cause
+
+
+def test_site_keys_are_layered_and_requirements_combined():
+    site = {"submit": {"Requirements": "A", "+P": '"site"', "rank": "1"}}
+    site["rules"] = [
+        {"match": "t*", "submit": {"requirements": "B", "RANK": "2"}},
+        {"match": "x", "submit": {"rank": "3"}},
+    ]
+    found = keys(site, runtime="docker", submit={"MY.P": '"task"'})
+    assert (found["requirements"], found["RANK"], found["MY.P"]) == (
+        "(TARGET.HasDocker) && ((A) && (B))",
+        "2",
+        '"task"',
+    )
+    assert not found.keys() & {"rank", "+P"}
+
+
+def test_a_workers_path_narrows_the_runtime_to_one_that_can_mount_it():
+    volumes = {"docker_volumes": {"/shared:/mnt": "S"}}
+    docker = keys(volumes, mounts=["/shared/hg38:/mnt/hg38"])
+    assert docker["requirements"] == "(TARGET.HasDocker) && (TARGET.HasDockerVolumeS)"
+    apptainer = keys(volumes | {"apptainer_binds": True}, mounts=["/shared/hg38:/ref:ro"])
+    assert (apptainer["MY.SingularityBind"], apptainer["MY.WantSandboxImage"]) == ('"/shared/hg38:/ref:ro"', "true")
+    with pytest.raises(InvalidInputError, match="-i /shared/hg38"):
+        keys(volumes, mounts=["/shared/hg38:/ref"])
+
+
+def test_a_retry_never_asks_for_more_than_the_largest_machine_has():
+    settings = load_settings()
+    shape = shape_of(Task(**DEFAULTS, memory="3G", disk="1G"), settings)
+    machine = {"HasDocker": True, "TotalSlotCpus": 1, "TotalSlotMemory": 8000, "TotalSlotDisk": 2**30}
+    assert machines.admit(shape, [machine], settings).memory_steps == (3072, 6144, 8000)
+
+
+def test_python_and_the_bootstrap_agree_on_exit_codes():
+    in_shell = re.findall(r"^EXIT_(\w+)=(\d+)$", (SOURCES / "shim-lib/common.sh").read_text(), re.M)
+    assert {name: int(code) for name, code in in_shell} == {code.name: code.value for code in Exit}
+
+
+def test_help_loads_neither_boto3_nor_the_bindings_and_importing_changes_nothing(tmp_path):
+    script = """if True:
+        import sys, threading, shim
+        assert (threading.active_count(), [m for m in sys.modules if m.startswith("shim.")]) == (1, [])
+        from shim.cli import COMMANDS, shim
+        for words in [[], *([name] for name in COMMANDS if name != "nextflow")]:
+            shim([*words, "--help"], standalone_mode=False)
+        assert not {"boto3", "botocore", "htcondor2"} & set(sys.modules)"""
+    subprocess.run(
+        [sys.executable, "-c", script], env={"HOME": str(tmp_path)}, cwd=tmp_path, check=True, capture_output=True
+    )
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_dry_run_works_where_the_bindings_do_not_exist():
+    script = "import sys; sys.modules.update(htcondor2=None, classad2=None); import shim.cli; shim.cli.main()"
+    words = ["run", "--dry-run", "--image", "unused:1", "--", "true"]
+    assert (
+        "universe = container"
+        in subprocess.run([sys.executable, "-c", script, *words], capture_output=True, text=True).stdout
+    )
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_logs_mask_secrets(capsys, monkeypatch, log_format):
+    monkeypatch.setattr(logs._output, "format", log_format)
+    logs.hide("hunter2-canary")
+    logs.log.info("the key is hunter2-canary", session_token="another-canary")
+    said = capsys.readouterr().err
+    assert ("canary" in said, "the key is ***" in said, said.startswith("{")) == (False, True, log_format == "json")
