@@ -1,0 +1,1 @@
+"""Measurements on a real pool. `docs/speed.md` and `docs/faults.md` hold the figures and the method."""

@@ -1,0 +1,159 @@
+"""`make chaos`: a run under evictions, killed launchers, a killed schedd and store outages, and then an audit."""
+
+import hashlib
+import json
+import os
+import random
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import psutil
+
+from benchmarks.bench import SHIM, Bench, new_name, output, own_sandbox
+from shim.run.ledger import Ledger
+from shim.run.services import Services
+from shim.sandbox.services import Service
+from shim.settings import load_settings
+from shim.workdir.keys import RunKeys
+from tests.support.proxy import Proxy, hang_up, refuse
+
+# Every twentieth task fails on purpose, after it has written its output, so that a false success has a chance.
+COMMAND = 'cat in in >out; sleep "$SHIM_ROW_pause"; echo "$SHIM_ROW_name" >>out; exit "$SHIM_ROW_code"'
+DEADLINE_SECONDS = 3000
+
+
+class Chaos:
+    def __init__(self, bench: Bench, proxy: Proxy, seed: int, count: int) -> None:
+        self.bench, self.proxy, self.random = bench, proxy, random.Random(seed)
+        self.name, self.directory = new_name(), bench.directory()
+        self.inputs = {f"t{n}": self.random.randbytes(self.random.randrange(200_000)) for n in range(count)}
+        self.codes = {task: 3 if number % 20 == 0 else 0 for number, task in enumerate(self.inputs)}
+        self.faults: Counter[str] = Counter()
+        self.log = (self.directory / "launchers.log").open("w")
+        self.launcher = self.start(self.prepare())
+
+    def prepare(self) -> list[str]:
+        (inputs := self.directory / "inputs").mkdir()
+        for task, content in self.inputs.items():
+            (inputs / task).write_bytes(content)
+        output("s5cmd", "cp", f"{inputs}/", f"s3://data/{self.name}/")
+        rows = (f"{task},{self.random.randrange(4)},{code}\n" for task, code in self.codes.items())
+        (table := self.directory / "tasks.csv").write_text("name,pause,code\n" + "".join(rows))
+        self.command = ["run", "--name", self.name, "--each", str(table), "--image", self.bench.image]
+        self.command += ["-i", f"in=s3://data/{self.name}/{{{{name}}}}", "-o", "out", "--", "sh", "-c", COMMAND]
+        return self.command
+
+    def start(self, words: list[str]) -> "subprocess.Popen[bytes]":
+        env = os.environ | {"AWS_ENDPOINT_URL": self.proxy.endpoint, "SHIM_HOLD_BACKOFF": "5s"}
+        return subprocess.Popen([*SHIM, *words], env=env, stdout=self.log, stderr=self.log)
+
+    def relaunch(self) -> None:
+        self.launcher = self.start(self.random.choice([self.command, ["wait", self.name]]))
+
+    def evict(self) -> int:
+        running = _try("condor_q", "-all", "-constraint", "JobStatus == 2", "-af:j").split()
+        victims = self.random.sample(running, min(2, len(running)))
+        manner = self.random.choice([(), ("-fast",)])  # with SIGTERM first, or without
+        return _try("condor_vacate_job", *manner, *victims).count("vacated") if victims else 0
+
+    def kill_launcher(self) -> int:
+        self.launcher.kill()
+        self.launcher.wait()
+        self.relaunch()
+        return 1
+
+    def kill_schedd(self) -> int:
+        for process in Service(self.bench.sandbox.directory, "htcondor").processes():
+            with suppress(psutil.Error):
+                parent = process.parent()
+                is_schedd = process.name() == "condor_schedd" and parent and parent.name() == "condor_master"
+                if is_schedd and "-local-name" not in process.cmdline():
+                    process.kill()
+                    return 1
+        return 0
+
+    def cut_off_store(self) -> int:
+        outage = self.proxy.on(".*", "", self.random.choice([hang_up, refuse(503, "SlowDown")]))
+        time.sleep(self.random.uniform(2, 15))
+        outage.times = 0
+        return 1
+
+    def storm(self) -> None:
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        for _ in range(6):  # these fall among the steps of submitting
+            time.sleep(self.random.uniform(0.5, 3))
+            self.faults["kill_launcher"] += self.kill_launcher()
+        kinds = {self.evict: 12, self.kill_launcher: 5, self.cut_off_store: 2, self.kill_schedd: 1}
+        while self.launcher.poll() not in (0, 1) and time.monotonic() < deadline:
+            if self.launcher.poll() is not None:
+                self.relaunch()  # it could not start while the store or the schedd was down
+            [fault] = self.random.choices(list(kinds), list(kinds.values()))
+            self.faults[fault.__name__] += fault()
+            time.sleep(self.random.uniform(1, 6))
+        self.launcher.kill()
+
+    def audit(self) -> dict[str, int]:
+        statuses = {s["task"]: s for s in map(json.loads, output(*SHIM, "status", self.name, "--json").splitlines())}
+        output(*SHIM, "fetch", self.name, got := self.directory / "got")
+        succeeded = [task for task, status in statuses.items() if status["state"] == "succeeded"]
+        markers = {task: output("s5cmd", "cat", f"{status['workdir']}.exitcode") for task, status in statuses.items()}
+        return {
+            "false successes": sum(self.codes[task] != 0 for task in succeeded),
+            "tasks with no final state": sum(
+                statuses[task]["state"] not in ("succeeded", "failed") for task in self.codes
+            ),
+            "tasks with another result than their command's": sum(
+                statuses[t]["exit_code"] != c for t, c in self.codes.items()
+            ),
+            "markers that disagree": sum(markers[task] != str(code) for task, code in self.codes.items()),
+            "outputs with a wrong digest": sum(not self.is_right(got / task / "out", task) for task in self.inputs),
+            "duplicate jobs": self.duplicates(),
+            "jobs left in the queue": len(output("condor_q", "-all", "-af", "ClusterId").split()),
+        }
+
+    def is_right(self, path: Path, task: str) -> bool:
+        expected = hashlib.sha256(self.inputs[task] * 2 + f"{task}\n".encode())
+        return path.exists() and hashlib.sha256(path.read_bytes()).digest() == expected.digest()
+
+    def duplicates(self) -> int:
+        """A task may have had a second job only after the one before had failed."""
+        jobs = Counter(output("condor_history", "-af:,", "ShimToken", "ProcId").splitlines())
+        with Services(load_settings()) as services:
+            ledger = Ledger(services.store, RunKeys(services.settings.required_root, self.name))
+            ledger.refresh()
+        placements = [placement for placed in ledger.placements.values() for placement in placed]
+        superseded = (p for p in placements if p is not ledger.current[p.entry.name])
+        early = (p for p in superseded if not any(note.state == "failed" for note in p.notes))
+        assert len(jobs) >= len(self.codes), "the history is incomplete"
+        return sum(jobs[f"{p.filed.token}, {p.job}"] for p in early) + jobs.total() - len(jobs)
+
+
+def _try(*words: str) -> str:
+    """The schedd may be down."""
+    return subprocess.run(words, capture_output=True, text=True).stdout
+
+
+@click.command()
+@click.option("--seed", default=1, show_default=True)
+@click.option("--tasks", "count", default=300, show_default=True)
+def main(seed: int, count: int) -> None:
+    began = time.monotonic()
+    with own_sandbox(cpus=8) as bench, Proxy(bench.sandbox.store.endpoint) as proxy:
+        chaos = Chaos(bench, proxy, seed, count)
+        chaos.storm()
+        click.echo(f"{count} tasks, seed {seed}, {time.monotonic() - began:.0f} s. Faults: {dict(chaos.faults)}")
+        findings = chaos.audit()
+        for finding, number in findings.items():
+            click.echo(f"{number:4} {finding}")
+        if any(findings.values()):
+            click.echo(Path(chaos.log.name).read_text()[-5000:] + output(*SHIM, "why", chaos.name))
+            sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,120 @@
+"""The cost of starting, queueing and watching tasks."""
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+from benchmarks.bench import SHIM, Bench, cost, new_name, output
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+Row = tuple[str, str, str, str]
+"""The work, what the shim took, what the baseline took, and the ratio."""
+
+NEVER_MATCH = ("--submit-key", "requirements=false")
+
+
+def in_turn(*measures: Callable[[], float], rounds: int = 3) -> list[float]:
+    """The median of each. They take turns, so that a slow spell of the machine's falls on all."""
+    return [median(times) for times in zip(*([each() for each in measures] for _ in range(rounds)), strict=True)]
+
+
+def _bare_description(bench: Bench, count: int, extra: str = "") -> Path:
+    directory = bench.directory()
+    image = f"docker://{bench.image}" if bench.sandbox.docker_image else bench.image
+    keys = f"""
+        container_image = {image}
+        executable = /bin/true
+        transfer_executable = false
+        should_transfer_files = YES
+        docker_network_type = host
+        request_memory = 1024
+        initialdir = {directory}
+        log = events.log
+        {extra}
+        queue {count}
+    """
+    (description := directory / "bare.sub").write_text(keys)
+    return description
+
+
+def _bare_jobs(bench: Bench, count: int) -> float:
+    description = _bare_description(bench, count)
+    seconds = (
+        cost("condor_submit", description).seconds + cost("condor_wait", description.with_name("events.log")).seconds
+    )
+    assert description.with_name("events.log").read_text().count("(return value 0)") == count
+    return _then_drain(seconds)
+
+
+def _then_drain(seconds: float) -> float:
+    """Leave the queue empty and the worker unclaimed, so that each measurement starts alike."""
+    if output("condor_q", "-all", "-af", "ClusterId"):
+        output("condor_rm", "-all")
+    eventually(lambda: not output("condor_q", "-all", "-af", "ClusterId"), 600)
+    eventually(lambda: "Claimed" not in output("condor_status", "-af", "State").split())
+    time.sleep(1)
+    return seconds
+
+
+def no_ops(bench: Bench) -> Iterator[Row]:
+    def with_shim(count: int, *flags: object) -> float:
+        return _then_drain(cost(*bench.run_words(new_name(), count, *flags), "--", "true").seconds)
+
+    with_shim(1)  # the first job pulls the image, and the first run installs s5cmd
+    bare, single, packed = in_turn(
+        lambda: _bare_jobs(bench, 24), lambda: with_shim(24), lambda: with_shim(200, "--pack", 50)
+    )
+    yield "24 no-op tasks", f"{single:.1f} s", f"{bare:.1f} s", f"{single / bare:.2f} times the time"
+    rate, bare_rate = 200 / packed, 24 / bare
+    yield (
+        "200 no-op tasks, `--pack 50`",
+        f"{rate:.1f} a second",
+        f"{bare_rate:.1f} a second",
+        f"{rate / bare_rate:.1f} times the rate",
+    )
+
+
+def queueing(bench: Bench) -> Iterator[Row]:
+    bare, ours = in_turn(
+        lambda: _then_drain(cost("condor_submit", _bare_description(bench, 10_000, "requirements = false")).seconds),
+        lambda: _then_drain(cost(*bench.run_words(new_name(), 10_000, "--detach", *NEVER_MATCH), "--", "true").seconds),
+    )
+    yield "Queue 10,000 tasks, detached", f"{ours:.1f} s", f"{bare:.1f} s", f"{ours / bare:.2f} times the time"
+
+
+def planning(bench: Bench) -> Iterator[Row]:
+    """The whole of a detached run: reading the table, finding the inputs, the record, the plans and the submit."""
+    (directory := bench.directory()).joinpath("reference").write_text("x")
+    output("s5cmd", "cp", directory / "reference", "s3://data/reference")
+    task = ["--detach", *NEVER_MATCH, "-i", "s3://data/reference", "-o", "{{n}}.txt", "--", "touch", "{{n}}.txt"]
+    small = cost(*bench.run_words(new_name(), 10_000, *task))
+    _then_drain(0)
+    large = cost(*bench.run_words(new_name(), 100_000, *task))
+    _then_drain(0)
+    took = f"{large.seconds:.1f} s, {large.peak_mb:.0f} MB"
+    yield (
+        "Plan and queue 100,000 tasks",
+        took,
+        f"{small.seconds:.1f} s for 10,000",
+        f"{large.seconds / small.seconds:.1f} times the time",
+    )
+
+
+def status(bench: Bench) -> Iterator[Row]:
+    """The dearest case is a run that has nearly ended. Its notes are written here, as running it would take hours."""
+    name, directory = new_name(), bench.directory()
+    output(*bench.run_words(name, 10_000, "--detach", *NEVER_MATCH), "--", "true")
+    token = output("condor_q", "-all", "-af", "ShimToken").split()[0]
+    for index in range(9_990):
+        outcome = "succeeded.none.0" if index % 10 else "failed.output.none"
+        (directory / f"note.1.{token}.{index}.{token}-0.{outcome}").touch()
+    output("s5cmd", "cp", f"{directory}/", f"{os.environ['SHIM_ROOT']}/{name}/.shim/")
+    with Proxy(bench.sandbox.store.endpoint) as proxy:
+        lines = output(*SHIM, "status", name, "--json", AWS_ENDPOINT_URL=proxy.endpoint).splitlines()
+    assert sum(json.loads(line)["state"] == "succeeded" for line in lines) == 8_991
+    _then_drain(0)
+    yield "`status` of 10,000 tasks", f"{len(proxy.requests)} store requests", "", ""
