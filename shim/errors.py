@@ -37,3 +37,8 @@ def refuse_all(problems: Sequence[str], most: int = 20) -> None:
         rest = [f"... and {len(problems) - most} more"] if len(problems) > most else []
         heading = f"{len(problems)} problems; nothing was submitted:"
         raise InvalidInputError("\n  ".join([heading, *problems[:most], *rest]))
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    """`a, b, c and 7 more`"""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

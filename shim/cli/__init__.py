@@ -54,6 +54,8 @@ def main() -> None:
         click.echo(f"shim: {error.format_message()}", err=True)
     except ShimError as error:
         click.echo(f"shim: {error}", err=True)
+    except OSError as error:
+        click.echo(f"shim: {error.filename or 'this machine'}: {error.strerror or error}.", err=True)
     except click.Abort:
         sys.exit(130)
     sys.exit(NOT_THE_COMMAND)

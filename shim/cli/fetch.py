@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from shim.cli import common
-from shim.errors import InvalidInputError
+from shim.errors import InvalidInputError, some_of
 
 
 @click.command("fetch")
@@ -31,9 +31,7 @@ def command(address: str, directory: Path | None, profile: str | None, as_json: 
         is_flat = len(tasks) == 1 and (directory or len(run.tracker.ledger.current) == 1)
         files = fetch(run.tracker, {status.task: home if is_flat else home / status.task for status in ended})
     if failed := [status.task for status in ended if status.state is not State.SUCCEEDED]:
-        log.warning(
-            f"{len(failed)} of the tasks failed or were cancelled, and their files may be partial: {', '.join(failed[:10])}"
-        )
+        log.warning(f"The files of tasks that did not succeed may be partial: {some_of(failed)}")
     if len(ended) < len(statuses):
         log.warning(f"{len(statuses) - len(ended)} of the tasks have not ended, and were left out.")
     log.info(f"Fetched and verified {len(files)} {'file' if len(files) == 1 else 'files'} in {home}.")

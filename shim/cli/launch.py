@@ -1,22 +1,19 @@
 """From a task's fields to a finished run: what `shim run` and `shim docker run` share."""
 
-import hashlib
 import json
 import re
-import secrets
 import sys
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
-from filelock import FileLock, Timeout
 
 from shim.errors import InvalidInputError, refuse_all
 from shim.logs import log
+from shim.run.naming import claimed_name, table_run_name
 from shim.run.services import Services
 from shim.settings import Settings
 from shim.task import Task, names
@@ -45,7 +42,7 @@ class Launch:
             if self.dry_run:
                 return self._describe(name or "dry-run", rows)
             _ = services.backend  # starts loading the bindings while boto3 loads
-            with nullcontext(name) if name else _claimed_name(services, rows.tasks[0]) as name:
+            with nullcontext(name) if name else claimed_name(services, rows.tasks[0]) as name:
                 return self._run(services, name, rows)
 
     def _rows(self, services: Services) -> Rows:
@@ -61,16 +58,12 @@ class Launch:
         return Rows([Task(**{"name": DEFAULT_TASK, **fields})])
 
     def _chosen_name(self) -> str | None:
-        """A table's run is named after its files, so that the same command finds it again."""
-        if self.name is not None or not self.table:
-            try:
-                return None if self.name is None else names.run_name(self.name)
-            except ValueError as error:
-                raise InvalidInputError(str(error)) from None
-        what = self.task_file.resolve() if self.task_file else self.fields["command"]
-        stems = "-".join(path.stem for path in (self.task_file, self.table) if path)
-        slug = re.sub(r"[^A-Za-z0-9]+", "-", stems).strip("-")[:60] or "each"
-        return f"{slug}-{_digest(str(what), str(self.table.resolve()))[:6]}"
+        if self.name is None:
+            return table_run_name(self.table, self.task_file, self.fields.get("command")) if self.table else None
+        try:
+            return names.run_name(self.name)
+        except ValueError as error:
+            raise InvalidInputError(str(error)) from None
 
     def _describe(self, name: str, rows: Rows) -> int:
         from shim.run.dry_run import descriptions
@@ -105,29 +98,3 @@ def _is_nextflow_task(fields: Mapping[str, Any]) -> bool:
     if "command" not in fields:
         return "workdir" in fields
     return bool(re.search(r"/fusion/s3/.+/\.command\.run", str(fields["command"])))
-
-
-def _digest(*words: str) -> str:
-    return hashlib.sha256(json.dumps(words).encode()).hexdigest()
-
-
-@contextmanager
-def _claimed_name(services: Services, task: Task) -> Iterator[str]:
-    """A new name; or, if a launcher of this very task died before it was done, the name that it was using."""
-    fresh = f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    claim = (
-        services.state.subdirectory("unnamed") / _digest(services.settings.required_root, task.model_dump_json())[:24]
-    )
-    lock = FileLock(f"{claim}.lock")
-    with suppress(Timeout):
-        lock.acquire(blocking=False)
-    if not lock.is_locked:  # its launcher is alive, so this is a second run on purpose
-        yield fresh
-        return
-    try:
-        if not claim.exists():
-            services.state.write(claim, fresh.encode())
-        yield claim.read_text()
-        claim.unlink()
-    finally:
-        lock.release()

@@ -28,9 +28,8 @@ def wait_and_report(run: Run, tasks: Sequence[str], *, as_json: bool, as_many: b
             copy_stream(run, tasks[0], "err")
         run.leave()
     except KeyboardInterrupt:
-        log.info(
-            f"Detached; the run goes on. Return with {wording.typed('wait', run.name)}, or stop it with {wording.typed('cancel', run.name)}."
-        )
+        wait, cancel = wording.typed("wait", run.name), wording.typed("cancel", run.name)
+        log.info(f"Detached; the run goes on. Return with {wait}, or stop it with {cancel}.")
         return INTERRUPTED
     for line in () if is_one else wording.failures(statuses):
         log.info(line)

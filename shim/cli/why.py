@@ -5,6 +5,7 @@ import json
 import click
 
 from shim.cli import common
+from shim.errors import some_of
 
 
 @click.command("why")
@@ -23,5 +24,4 @@ def command(address: str, profile: str | None, as_json: bool) -> None:
                 continue
             click.echo("\n".join(map(wording.printable, lines)))
             if len(alike) > 1:
-                names = ", ".join(status.task for status in alike[1 : wording.NAMES_SHOWN + 1])
-                click.echo(f"The same goes for {len(alike) - 1} more, such as {names}.")
+                click.echo(f"The same goes for {some_of([status.task for status in alike[1:]])}.")

@@ -5,11 +5,11 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from shim.errors import some_of
 from shim.run.status import Status
 from shim.task.units import format_duration
 from shim.workdir.states import Cause, State
 
-NAMES_SHOWN = 5
 _ORDER = (State.SUCCEEDED, State.RUNNING, State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
 _FAILURES = {
     Cause.INPUT: "could not get their inputs",
@@ -51,8 +51,7 @@ def failures(statuses: Iterable[Status]) -> Iterator[str]:
     for status in (status for status in statuses if status.cause):
         groups[_FAILURES.get(status.cause or Cause.LOST, f"exited {status.exit_code}")].append(status)
     for what, group in sorted(groups.items(), key=lambda item: -len(item[1])):
-        more = f" and {len(group) - NAMES_SHOWN} more" if len(group) > NAMES_SHOWN else ""
-        yield f"{len(group)} {what}: {', '.join(status.task for status in group[:NAMES_SHOWN])}{more}"
+        yield f"{len(group)} {what}: {some_of([status.task for status in group])}"
 
 
 def typed(verb: str, address: str) -> str:

@@ -17,6 +17,7 @@ from shim.workdir.records import MAX_MANIFEST_BYTES, parse_manifest
 class Sweep:
     """What cleaning one run deletes."""
 
+    run_id: str
     tokens: list[str]
     objects: list[Object]
     index: list[Object]  # goes last, so that an interrupted clean can be run again
@@ -30,6 +31,7 @@ class Sweep:
         concurrently(lambda upload: store.abort_upload(*upload), self.uploads)
         store.delete(found.url for found in self.objects)
         store.delete(found.url for found in self.index)
+        services.state.run_lock(self.run_id).unlink(missing_ok=True)
 
 
 def plan_sweep(tracker: Tracker, others: Sequence[Ledger], *, keep_logs: bool) -> Sweep:
@@ -48,7 +50,7 @@ def plan_sweep(tracker: Tracker, others: Sequence[Ledger], *, keep_logs: bool) -
         objects += filter(None, concurrently(store.head, sorted(unshared)))
     foreign = len(listed.keys() - own.keys()) - len(index)
     uploads = store.unfinished_uploads(run.prefix)
-    return Sweep(list(tracker.ledger.batches), objects, [] if keep_logs else index, uploads, foreign)
+    return Sweep(run.id, list(tracker.ledger.batches), objects, [] if keep_logs else index, uploads, foreign)
 
 
 def _refuse_if_needed(tracker: Tracker, others: Sequence[Ledger]) -> None:

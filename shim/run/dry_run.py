@@ -22,4 +22,5 @@ def descriptions(name: str, tasks: Sequence[Task], pack: int, settings: Settings
         jobs = job_set(run, sized, batch, pack=pack, settings=settings, endpoint=endpoint, s5cmd=S5CMD)
         jobs = replace(jobs, directory=Path("."))  # noqa: PTH201 - it is printed, and must read "."
         keys = describe(jobs, settings, bootstrap=SOURCES / BOOTSTRAP)
-        yield f"# {len(batch)} of the {len(tasks)} tasks of {name}\n{keys}skip_filechecks = true\n{queue_statement(jobs)}"
+        heading = f"# {name}: {len(batch)} of {len(tasks)} tasks, in {jobs.count} jobs"
+        yield f"{heading}\n{keys}skip_filechecks = true\n{queue_statement(jobs)}"

@@ -1,7 +1,5 @@
 """The Python entry point, which reads like a `concurrent.futures.Executor`."""
 
-import secrets
-import time
 from collections.abc import Iterable
 from itertools import count
 from types import TracebackType
@@ -9,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from shim.errors import InvalidInputError
 from shim.run.job import Job, as_completed
+from shim.run.naming import fresh_name
 from shim.run.run import Run, split_address
 from shim.run.services import Services
 from shim.run.staging import Request
@@ -26,7 +25,7 @@ class Executor:
     """
 
     def __init__(self, name: str | None = None, **settings: Any) -> None:
-        self.name = name or f"run-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        self.name = name or fresh_name()
         self._services = Services(load_settings(**settings))
         self._runs: dict[str, Run] = {}
         self._submitted: list[Job] = []

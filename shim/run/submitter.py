@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from filelock import FileLock, Timeout
 
 from shim.backends.protocol import JobSet
-from shim.errors import InvalidInputError, SchedulerError, refuse_all
+from shim.errors import InvalidInputError, SchedulerError, refuse_all, some_of
 from shim.logs import hide, log
 from shim.run import reuse
 from shim.run.batching import by_shape, job_count, job_set
@@ -38,7 +38,6 @@ from shim.workdir.states import State
 from shim.workdir.submission import Batch, Entry, Submission
 
 ELSEWHERE_GRACE_SECONDS = 600
-NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +65,7 @@ class Submitter:
     def submit(self, request: Request) -> int:
         """Submit the tasks that are neither under way nor done. Returns how many those were."""
         by_shape(((task, None) for task in request.tasks), self._settings)  # refuses a bad one before any upload
-        lock = FileLock(self._services.state.subdirectory("locks") / self._run.id)
+        lock = FileLock(self._services.state.run_lock(self._run.id))
         try:
             lock.acquire(timeout=2)
         except Timeout:
@@ -132,8 +131,7 @@ class Submitter:
                 heading = "Still under way, so attaching"
             groups[heading].append(each.entry.name)
         for heading, tasks in groups.items():
-            more = f" and {len(tasks) - NAMES_SHOWN} more" if len(tasks) > NAMES_SHOWN else ""
-            log.info(f"{heading}: {', '.join(tasks[:NAMES_SHOWN])}{more}")
+            log.info(f"{heading}: {some_of(tasks)}")
 
     def _disown(self, filed: Filed) -> bool:
         """If the scheduler never got this batch, make sure that it never will. Otherwise store its receipt."""

@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck shell=dash source-path=SCRIPTDIR/shim-lib
+# shellcheck shell=dash source-path=SCRIPTDIR
 #
 # What HTCondor starts in the container:
 #
@@ -100,7 +100,7 @@ prepare_task() {
     : >"$task/out" && : >"$task/err"
     load_settings
     extract "$index" "$task" "$plan" "$shipped/shim-secrets"
-    # shellcheck source=../plan-variables.sh
+    # shellcheck source=plan-variables.sh
     . "$task/settings"
     work=${workdir_at:-$task/work}
     state=queued cause='' reason='' exit_code='' started='' command_pid='' heartbeat_pid='' work_mounted=''

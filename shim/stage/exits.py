@@ -22,6 +22,15 @@ RUN_AGAIN_AT_ONCE = (Exit.RERUN, Exit.INTERRUPTED)
 RUN_AGAIN_LATER = (Exit.STORE_BEFORE, Exit.STORE_AFTER, Exit.EXPIRED)
 MAX_INTERRUPTIONS = 5
 
+STAGING_ALLOWANCE = 12 * 3600
+"""Added to a job's time limit. The bootstrap keeps each task's limit; this is for a bootstrap that is itself frozen."""
+
+HOPELESS = (
+    "not found|no such (file|image)|does not exist|(manifest|name).unknown|denied|unauthorized|invalid"
+    "|no matching|architecture|returned (error: )?40"
+)
+"""What runtimes, registries and transfer plugins say when trying again is no use."""
+
 _NO_SHELL = (Cause.IMAGE, "The container could not start the bootstrap. The image needs a /bin/sh for this CPU.")
 _MEANINGS: dict[int, tuple[Cause, str]] = {
     Exit.RERUN: (Cause.LOST, "The job kept asking to be run again, and was stopped."),

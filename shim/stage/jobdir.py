@@ -43,6 +43,10 @@ class StateDirectory:
     def jobs(self, token: str) -> "JobDirectory":
         return JobDirectory(self, self.path / "jobs" / token)
 
+    def run_lock(self, run_id: str) -> Path:
+        """Held while a launcher submits to the run."""
+        return self.subdirectory("locks") / run_id
+
     def subdirectory(self, name: str) -> Path:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.path / name).mkdir(mode=0o700, parents=True, exist_ok=True)

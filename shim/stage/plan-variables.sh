@@ -1,4 +1,4 @@
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2034
 # The variables that plan.py sets for the bootstrap. Only shellcheck reads this file.
 
 # For the whole job

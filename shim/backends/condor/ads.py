@@ -46,7 +46,7 @@ def ended_view(ad: Ad, schedd: str | None, stderr: str, complaint: str | None) -
     """How a job ended. `complaint` is the worker's last one, for a start loop."""
     removal = ad.get("RemoveReason", "")
     if is_start_loop(ad):
-        said = f"The worker said: {_without_slot(complaint)}" if complaint else "The worker gave no reason."
+        said = f"The worker said: {_tidied(complaint)}" if complaint else "The worker gave no reason."
         cause = Cause.IMAGE if re.search("singularity|apptainer|docker|image", said, re.I) else Cause.LOST
         reason = f"Started {ad.get('NumShadowStarts')} times and never finished, so it was stopped. {said}"
     elif _removed_by_shim(ad):
@@ -89,7 +89,7 @@ def _requeued(ad: Ad) -> str | None:
 
 
 def _explain_hold(ad: Ad, hold: str, stderr: str) -> tuple[Cause, str]:
-    said, code, subcode = _without_slot(ad.get(hold, "")), ad.get(f"{hold}Code"), ad.get(f"{hold}SubCode", 0)
+    said, code, subcode = _tidied(ad.get(hold, "")), ad.get(f"{hold}Code"), ad.get(f"{hold}SubCode", 0)
     if code == Hold.JOB_POLICY and subcode in RUN_AGAIN_LATER:
         return explain_exit(subcode, stderr)
     if code in (Hold.DOCKER_IMAGE, Hold.APPTAINER_TEST, Hold.CANNOT_EXECUTE):
@@ -107,5 +107,6 @@ def _explain_hold(ad: Ad, hold: str, stderr: str) -> tuple[Cause, str]:
     return Cause.LOST, f"HTCondor held the job (code {code}): {said}"
 
 
-def _without_slot(said: str) -> str:
-    return " ".join(re.sub(r"^Error from \S+: ", "", said).split()).rstrip(".") + "."
+def _tidied(said: str) -> str:
+    """Less the worker's slot, and the signature of any URL."""
+    return " ".join(re.sub(r"^Error from \S+: |\?X-Amz-\S*", "", said).split()).rstrip(".") + "."

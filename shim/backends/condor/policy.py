@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from shim.backends.protocol import JobSet
 from shim.settings import Settings
-from shim.stage.exits import MAX_INTERRUPTIONS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER
+from shim.stage.exits import HOPELESS, MAX_INTERRUPTIONS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, STAGING_ALLOWANCE
 
 
 class Hold(IntEnum):
@@ -30,10 +30,6 @@ DISK_SUBCODE = 104
 MAX_FAILED_STARTS = 3
 MAX_BRIEF_STARTS = 10
 MAX_STARTS = 100
-STAGING_ALLOWANCE = 12 * 3600
-_HOPELESS = (
-    "not found|no such file|does not exist|denied|unauthorized|invalid|no matching|architecture|returned (error: )?40"
-)
 
 
 def _set(values: Iterable[int]) -> str:
@@ -80,10 +76,11 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     )
     may_pass = _set([Hold.OUTPUT_TRANSFER, Hold.INPUT_TRANSFER, Hold.DOCKER_IMAGE, Hold.APPTAINER_TEST])
     worth_retrying = (
-        f'(member(HoldReasonCode, {may_pass}) && !regexp("{_HOPELESS}", HoldReason, "i")'
+        f'(member(HoldReasonCode, {may_pass}) && !regexp("{HOPELESS}", HoldReason, "i")'
         f" || HoldReasonCode == {Hold.JOB_POLICY} && member(HoldReasonSubCode ?: 0, {_set(RUN_AGAIN_LATER)}))"
         f" && ShimPassingHolds <= {settings.hold_retries}"
     )
+    asked_for = _holds("UserRequest", "SubmittedOnHold", "SpoolingInput")
     held_for = "time() - EnteredCurrentStatus"
     backed_off = f"{held_for} >= {settings.hold_backoff} * pow(2, ShimPassingHolds - 1)"
     left_alone = (
@@ -92,7 +89,7 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     reruns = jobs.retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS
     keys = {
         "MY.ShimResourceHolds": _holds("JobOutOfResources", "StartdHeldJob"),
-        "MY.ShimPassingHolds": f"NumHolds - ShimResourceHolds - {_holds('UserRequest', 'SubmittedOnHold', 'SpoolingInput')}",
+        "MY.ShimPassingHolds": f"NumHolds - ShimResourceHolds - {asked_for}",
         "MY.ShimCanGrow": can_grow,
         "MY.ShimWorthRetrying": worth_retrying,
         "on_exit_hold": _exited_with(RUN_AGAIN_LATER),
@@ -105,7 +102,6 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
         ),
     }
     if jobs.time_limit:
-        # The bootstrap keeps each task's limit. This is for a bootstrap that is itself frozen.
         keys["allowed_execute_duration"] = str(jobs.time_limit + STAGING_ALLOWANCE)
     return keys
 

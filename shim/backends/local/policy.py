@@ -5,15 +5,9 @@ from dataclasses import dataclass
 
 from shim.backends.local.queue import Order
 from shim.backends.local.runtimes.protocol import Ending, ImageError
-from shim.stage.exits import MAX_INTERRUPTIONS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, explain_exit
+from shim.stage.exits import HOPELESS, MAX_INTERRUPTIONS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, explain_exit
 from shim.task.units import MIB, format_size
 from shim.workdir.states import Cause
-
-_HOPELESS = re.compile(
-    r"not found|no such (file|image)|does not exist|denied|unauthorized|invalid|no matching"
-    r"|architecture|(manifest|name).unknown",
-    re.I,
-)
 
 
 @dataclass(frozen=True)
@@ -68,7 +62,7 @@ class Tries:
             over = Over(Cause.IMAGE, f"The image cannot be used. {said}")
         else:
             over = Over(Cause.LOST, f"This machine could not run the job. {said}")
-        return over if _HOPELESS.search(said) else self._later(over)
+        return over if re.search(HOPELESS, said, re.I) else self._later(over)
 
     def _later(self, otherwise: Over) -> Again | Over:
         if self.holds >= self.order.hold_retries:

@@ -20,10 +20,10 @@ from shim.backends.local.runtimes.protocol import Ending, Execution
 from shim.backends.local.slot import fresh_slot
 from shim.backends.protocol import JobView, Phase
 from shim.errors import SchedulerError
+from shim.stage.exits import STAGING_ALLOWANCE
 from shim.stage.jobdir import StateDirectory
 
 GRACE_SECONDS = 30
-STAGING_ALLOWANCE = 12 * 3600
 
 
 class Runner:
@@ -97,7 +97,6 @@ class Runner:
         return tries.after(ending)
 
     def _supervise(self, job: int, execution: Execution) -> Ending:
-        # The bootstrap keeps each task's limit. This one is for a bootstrap that is itself frozen.
         limit = self._order.jobs.time_limit
         deadline = time.monotonic() + (limit + STAGING_ALLOWANCE if limit else float("inf"))
         with ThreadPoolExecutor(1) as thread:

@@ -1,4 +1,4 @@
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
 # Parcels that several tasks share, fetched once for a worker or once for a pack.
 # The cache is never trusted: each copy out of it is verified, and any trouble falls back to the store.
 
@@ -58,7 +58,7 @@ fill() {
 # Keeps the most recently used entries that fit.
 trim_cache() (
     cd "$worker_cache" || exit
-    # shellcheck disable=SC2012 # the names are hexadecimal, and only ls sorts by time everywhere
+    # shellcheck disable=SC2011,SC2012 # the names are hexadecimal, and only ls sorts by time everywhere
     ls -t | xargs -r du -sk 2>/dev/null |
         awk -v limit="$cache_limit_kb" '!/lock$/ && (total += $1) > limit { print $2 }' | xargs -r rm -rf
 )

@@ -1,4 +1,4 @@
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
 # Finding the outputs, storing them, and listing them in a manifest.
 #
 # The `outputs` section has `KIND ROOT PATTERN STRIP BASE FILE_URL` lines, split by tabs.

@@ -1,4 +1,4 @@
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
 # Running the user's command in a process group of its own, and watching it.
 
 GRACE_SECONDS=10

@@ -1,4 +1,4 @@
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
 # Exit codes, the log, the clock and the plan.
 
 # exits.py names the same codes for the launcher.
@@ -80,7 +80,7 @@ extract() {
 }
 
 load_settings() {
-    # shellcheck source=../plan-variables.sh
+    # shellcheck source=/dev/null
     . "$job/settings"
 }
 

@@ -1,4 +1,4 @@
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
 # Bringing inputs to the task, verified.
 #
 # A parcel is a file of `KIND SIZE ETAG PART URL NAME` lines, split by tabs.

@@ -1,4 +1,4 @@
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
 # Markers, records and notes: who owns the work directory, and how the task ended. See docs/formats.md.
 
 # Prints settings for the record, from the ads that HTCondor gives a job. Only plain values are taken.

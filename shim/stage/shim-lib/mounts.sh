@@ -1,4 +1,4 @@
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
 # Absolute paths that the runtime was asked for, and FUSE mounts of the store.
 
 # Sets $mount_options, and fails if the path is not a mount point.

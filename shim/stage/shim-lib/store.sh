@@ -1,4 +1,4 @@
-# shellcheck shell=dash
+# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
 # s5cmd, with the timeout and the retries that it lacks. Its output lands in $io.out and $io.err.
 
 s5() {
