@@ -21,6 +21,7 @@ from shim.workdir.records import MAX_MANIFEST_BYTES, Stored, parse_manifest
 
 LIST_TOGETHER_FROM = 32
 KEYS_LISTED_PER_SOURCE = 30
+WILDCARD_FROM = 100
 MAX_OBJECTS = 1_000_000
 _AFTER_EVERYTHING = "\U0010ffff"
 _MODES = modes_prefix("/")
@@ -105,6 +106,8 @@ class Catalog:
             Item(Kind.EMPTY_DIRECTORY, 0, "", None, url, inside + url.removeprefix(prefix) + ".")
             for url in sorted(folders)
         ]
+        if len(files) == len(listed) >= WILDCARD_FROM and not {"*", "?"} & set(prefix):
+            items.append(Item(Kind.WILDCARD, 0, "", None, prefix, f"{inside}."))
         return Parcel(tuple(items)) if items else None
 
     def _files(self, files: list[Object], name_of: Callable[[str], str], modes: dict[str, Stored]) -> list[Item]:

@@ -20,6 +20,7 @@ from shim.workdir.states import Cause, State
 LEAVING_SECONDS = 20
 RENEW_SECONDS = 600
 PROVEN_SECONDS = 120
+WORTH_A_WORD = 500
 CANCELLED = b"cancelled"
 
 
@@ -81,6 +82,8 @@ class Keeper:
             self._store.write(self._tracker.ledger.url_of(own or note), reason.encode())
             return own or note, reason
 
+        if len(verdicts) > WORTH_A_WORD:
+            log.info(f"Writing the markers of {len(verdicts)} tasks.")
         for note, reason in concurrently(conclude, list(verdicts)):
             self._tracker.take_note(note, reason)
 

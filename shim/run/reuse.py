@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from shim.run import evidence
 from shim.run.ledger import Placement
-from shim.stage.parcels import Staged, digest
+from shim.stage.parcels import Kind, Staged, digest
 from shim.store.client import Store
 from shim.task import ImageKind
 from shim.workdir.formats import UnreadableError
@@ -38,7 +38,8 @@ def _digests(staged: Staged, own_outputs: Collection[str] = ()) -> dict[str, str
     read = [*staged.inputs, *(parcel for mount, parcel in mounts if mount.read_only)]
     written = [staged.prepared, *(parcel for mount, parcel in mounts if not mount.read_only)]
     contents = [parcel.id for parcel in read]
-    contents += [item.line() for parcel in written for item in parcel.items if item.url not in own_outputs]
+    items = (item for parcel in written for item in parcel.items if item.kind is not Kind.WILDCARD)
+    contents += [item.line() for item in items if item.url not in own_outputs]
     digests = {"inputs": digest(*contents)} if contents else {}
     if task.container and task.container.kind is ImageKind.LOCAL:
         digests["image"] = _file_stamp(task.container.location)

@@ -17,6 +17,7 @@ job=${_CONDOR_SCRATCH_DIR:-$PWD}/shim-job
 . "$shipped/shim-lib/common.sh"
 . "$shipped/shim-lib/store.sh"
 . "$shipped/shim-lib/fetch.sh"
+. "$shipped/shim-lib/verify.sh"
 . "$shipped/shim-lib/cache.sh"
 . "$shipped/shim-lib/mounts.sh"
 . "$shipped/shim-lib/command.sh"

@@ -14,6 +14,7 @@ class Kind(StrEnum):
     EXECUTABLE = "x"
     EMPTY_DIRECTORY = "d"
     TAR = "t"
+    WILDCARD = "w"  # a hint that all under this prefix is wanted
 
 
 class Item(NamedTuple):

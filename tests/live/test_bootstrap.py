@@ -163,6 +163,14 @@ def test_damaged_downloads_are_fetched_again(store, proxy, execute):
     assert [len(proxy.seen("GET", f"in/{number}$")) for number in range(1, 5)] == [3, 2, 2, 1]
 
 
+def test_a_large_prefix_costs_one_request_a_file_and_is_still_verified(store, proxy, execute):
+    for number in range(100):
+        store.put(f"in/{number}", "x")
+    proxy.on("GET", "in/3$", faults.flip_a_byte, times=1)
+    assert execute("cat in/*", inputs=[f"{store.url}in"]).stdout() == "x" * 100
+    assert len(proxy.seen("GET|HEAD", r"in/\d+$")) < 110
+
+
 @pytest.mark.parametrize("size", [10, 11 * MIB])
 def test_the_command_never_starts_on_a_damaged_input(store, proxy, execute, size):
     made = execute(f"head -c {size} /dev/zero >f", run="made", settings={"part_size": "5M"})
@@ -170,6 +178,12 @@ def test_the_command_never_starts_on_a_damaged_input(store, proxy, execute, size
     job = execute("echo started", inputs=[made.result().outputs["f"]], settings=QUICK)
     assert (job.wait().cause, job.stdout()) == ("input", "")
     assert "damaged" in job.status().reason
+
+
+def test_a_multipart_input_that_arrives_damaged_once_is_fetched_again(store, proxy, execute):
+    made = execute(f"head -c {11 * MIB} /dev/zero >f", run="made", settings={"part_size": "5M"})
+    proxy.on("GET", "/f$", faults.flip_a_byte, times=1)
+    assert execute("tr -d '\\0' <f | wc -c", inputs=[made.result().outputs["f"]]).stdout() == "0\n"
 
 
 @pytest.mark.parametrize("settings", [{}, {"etags_are_digests": False}])

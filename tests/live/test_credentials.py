@@ -98,6 +98,12 @@ def test_a_private_ca_is_sent_to_the_job(private_store, execute, monkeypatch):
     assert execute("true").wait().state == "succeeded"
 
 
+def test_jobs_alone_use_the_workers_endpoint(store, execute):
+    with Proxy(os.environ["AWS_ENDPOINT_URL"]) as workers_way:
+        execute("true", settings={"worker_endpoint": workers_way.endpoint}).result()
+    assert {request.is_from_a_job for request in workers_way.requests} == {True}
+
+
 def test_a_worker_that_does_not_trust_its_own_endpoint_says_so(private_store, submit, scheduler):
     job = submit("true", settings={"worker_endpoint": private_store[0]})
     assert (scheduler.run(), "certificate" in job.wait().reason) == (Exit.CERTIFICATE, True)

@@ -8,6 +8,7 @@ import pytest
 from boto3.s3.transfer import TransferConfig
 
 import shim
+from shim.store.client import concurrently
 from tests.live.conftest import s3_client
 
 MIB = 2**20
@@ -64,6 +65,18 @@ def test_more_than_a_page_of_objects(store, execute):
     made = execute("mkdir d; i=0; while [ $i -lt 1005 ]; do echo $i >d/$i; i=$((i+1)); done", outputs=["d"])
     counted = execute("cat d/* | sort -u | wc -l", run="next", inputs=[made.result().outputs["d"]])
     assert counted.stdout().strip() == "1005"
+
+
+@every_shell
+@pytest.mark.parametrize("where", ["input", "workdir"])
+def test_a_large_prefix_brings_exactly_what_it_held_at_submission(store, submit, scheduler, where):
+    names = [*ODD_NAMES, "sub dir/a..b", *map(str, range(100))]
+    concurrently(lambda name: store.put(f"p q/{name}", name), names)
+    fields = {"inputs": [f"in={store.url}p q"]} if where == "input" else {"workdir": f"{store.url}p q"}
+    job = submit("cd in 2>/dev/null; find . -type f | cut -c 3-", **fields)
+    store.put("p q/late comer")
+    scheduler.run()
+    assert sorted(job.stdout().splitlines()) == sorted(names)
 
 
 @every_shell

@@ -21,10 +21,10 @@ already_ended() {
     persist s5 run "$io.script" || [ "$trouble" = absent ] || refuse_store
     while read -r line; do
         case $line in
+        *.exitcode) marked=yes ;;
         *.succeeded.* | *.failed.* | *.cancelled.*) return 0 ;;
         *.queued.command.*) command_failures=$((command_failures + 1)) ;;
         *.queued.memory.*) memory_failures=$((memory_failures + 1)) ;;
-        *.exitcode) marked=yes ;;
         esac
     done <"$io.out"
     [ -n "$marked" ] || return 1

@@ -45,9 +45,13 @@ copy_once() {
         function quoted(text) { gsub(/\047/, "\047\"\047\"\047", text); return "\047" text "\047" }
         { print "cp --raw --part-size", part, quoted($1), quoted($2) }' "$1" >"$io.script" || return
     s5 run "$io.script" && return
+    drop_copied "$1"
+    return 1
+}
+
+drop_copied() {
     awk -F "$TAB" 'FILENAME == ARGV[1] { copied[$0]; next } !(("cp " $1 " " $2) in copied)' "$io.out" "$1" >"$io.left"
     mv "$io.left" "$1"
-    return 1
 }
 
 copy_all() {
