@@ -15,10 +15,10 @@ import click
 import psutil
 
 from benchmarks.bench import SHIM, Bench, new_name, output, own_sandbox
-from shim.run.ledger import Ledger
-from shim.run.services import Services
+from shim.run.ledger import Ledger, Placement
 from shim.sandbox.services import Service
 from shim.settings import load_settings
+from shim.store.client import Store
 from shim.workdir.keys import RunKeys
 from tests.support.proxy import Proxy, hang_up, refuse
 
@@ -34,6 +34,7 @@ class Chaos:
         self.inputs = {f"t{n}": self.random.randbytes(self.random.randrange(200_000)) for n in range(count)}
         self.codes = {task: 3 if number % 20 == 0 else 0 for number, task in enumerate(self.inputs)}
         self.faults: Counter[str] = Counter()
+        self.ledger = Ledger(Store(load_settings()), RunKeys(load_settings().required_root, self.name))
         self.log = (self.directory / "launchers.log").open("w")
         self.launcher = self.start(self.prepare())
 
@@ -89,13 +90,23 @@ class Chaos:
             time.sleep(self.random.uniform(0.5, 3))
             self.faults["kill_launcher"] += self.kill_launcher()
         kinds = {self.evict: 12, self.kill_launcher: 5, self.cut_off_store: 2, self.kill_schedd: 1}
-        while self.launcher.poll() not in (0, 1) and time.monotonic() < deadline:
+        # The same command runs the failed tasks again, so the storm ends when every task has had a result.
+        while len(self.ever_ended()) < len(self.codes) and time.monotonic() < deadline:
             if self.launcher.poll() is not None:
                 self.relaunch()  # it could not start while the store or the schedd was down
             [fault] = self.random.choices(list(kinds), list(kinds.values()))
             self.faults[fault.__name__] += fault()
             time.sleep(self.random.uniform(1, 6))
         self.launcher.kill()
+        self.launcher.wait()
+        self.start(["wait", self.name]).wait(timeout=DEADLINE_SECONDS)
+
+    def placements(self) -> list[Placement]:
+        self.ledger.refresh()
+        return [placement for placed in self.ledger.placements.values() for placement in placed]
+
+    def ever_ended(self) -> set[str]:
+        return {placement.entry.name for placement in self.placements() if placement.has_ended}
 
     def audit(self) -> dict[str, int]:
         statuses = {s["task"]: s for s in map(json.loads, output(*SHIM, "status", self.name, "--json").splitlines())}
@@ -123,11 +134,7 @@ class Chaos:
     def duplicates(self) -> int:
         """A task may have had a second job only after the one before had failed."""
         jobs = Counter(output("condor_history", "-af:,", "ShimToken", "ProcId").splitlines())
-        with Services(load_settings()) as services:
-            ledger = Ledger(services.store, RunKeys(services.settings.required_root, self.name))
-            ledger.refresh()
-        placements = [placement for placed in ledger.placements.values() for placement in placed]
-        superseded = (p for p in placements if p is not ledger.current[p.entry.name])
+        superseded = (p for p in self.placements() if p is not self.ledger.current[p.entry.name])
         early = (p for p in superseded if not any(note.state == "failed" for note in p.notes))
         assert len(jobs) >= len(self.codes), "the history is incomplete"
         return sum(jobs[f"{p.filed.token}, {p.job}"] for p in early) + jobs.total() - len(jobs)

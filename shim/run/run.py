@@ -121,11 +121,11 @@ class Run:
             self._resume_abandoned()
 
     def _schedule(self, began: float) -> None:
-        """Quick while things happen, slow when they do not, and never more than a fifth of the time."""
+        """Quick while things happen, slow when they do not, and seldom more than a tenth of the time."""
         now, open_count = time.monotonic(), len(self.tracker.ledger.open())
         if open_count != self._open_count:
             self._open_count, self._changed_at = open_count, now
-        self._store_due = now + _between(STORE_INTERVALS, max((now - self._changed_at) / 20, 4 * (now - began)))
+        self._store_due = now + _between(STORE_INTERVALS, max((now - self._changed_at) / 20, 10 * (now - began)))
         if began >= self._scheduler_due:
             backoff = 2 ** min(self.tracker.sightings.outage.failures, 5)
             self._scheduler_due = now + _between(SCHEDULER_INTERVALS, max((now - self._active_at) / 20, backoff))

@@ -73,6 +73,7 @@ interrupt_job() {
 
 run_task() {
     prepare_task "$@"
+    name_execution
     already_ended && exit 0
     begin
     trap interrupt_task TERM

@@ -18,7 +18,7 @@ memory_retries=0
 # For one task
 markers=''        # the prefix of the markers
 records=''        # the prefix of the executions' records
-probe_marker=''   # the s5cmd line that lists .exitcode
+quoted_markers='' # the same, quoted for a line of s5cmd's
 workdir=''
 workdir_at=''     # where the working directory must appear, or nothing
 cwd=''            # where the command starts, or nothing

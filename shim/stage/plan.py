@@ -92,7 +92,7 @@ class Planner:
         variables = _assignments(
             markers=keys.markers,
             records=keys.private,
-            probe_marker=f"ls {quote(keys.exitcode)}",
+            quoted_markers=quote(keys.markers),
             workdir=staged.workdir,
             workdir_at=task.workdir_at or "",
             cwd=task.cwd or "",

@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -214,7 +214,8 @@ class Store:
         return [(f"{S3}{bucket}/{u['Key']}", u["UploadId"]) for u in uploads if u["Key"].startswith(key)]
 
     def abort_upload(self, url: str, upload_id: str) -> None:
-        with self._asking(url):
+        # The upload may have ended since, and MinIO also lists those of other buckets.
+        with self._asking(url), suppress(self.s3.exceptions.NoSuchUpload):
             self.s3.abort_multipart_upload(**_address(url), UploadId=upload_id)
 
     def presign_for_workers(self, url: str, seconds: int) -> str:

@@ -103,7 +103,7 @@ def test_an_eviction_signals_the_whole_group_saves_the_logs_and_costs_no_retry(s
 
 def test_a_superseded_execution_stores_nothing_more(store, submit, scheduler, tmp_path):
     job = submit(
-        f"if mkdir {tmp_path}/first; then until test -e {tmp_path}/go; do sleep 0.1; done; n=1; else n=2; fi; echo $n | tee n"
+        f"if mkdir {tmp_path}/first; then until test -e {tmp_path}/go; do sleep 1; done; n=1; else n=2; fi; echo $n | tee n"
     )
     frozen = scheduler.start()
     eventually((tmp_path / "first").exists)
@@ -212,7 +212,7 @@ def test_a_store_that_caps_requests_gets_parts_and_only_a_failed_part_twice(stor
     job = execute(script, settings={"part_size": "5M"})
     assert sorted(path.stat().st_size for path in job.fetch(tmp_path / "got")) == [cap - 1, cap, cap + 1]
     assert [len(proxy.seen("PUT", rf"/over\?partNumber={part}")) for part in (1, 2)] == [1, 2]
-    assert "Uploads" not in store.s3.list_multipart_uploads(Bucket=store.name)
+    assert not any(map(store.has_unfinished_upload, job.result().outputs.values()))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The same run again, `shim retry` and `shim clean`."""
 
-
 import pytest
 
 import shim as api
@@ -118,9 +117,7 @@ def test_clean_deletes_what_the_shim_stored_and_nothing_else(store, execute, shi
     assert (everything - set(store.keys()), shim("logs", "r/task").stdout) == ({"runs/r/task/a"}, "said\n")
     shim("clean", "r")
     assert set(store.keys()) == before | {"sent", "w/result"}
-    assert [upload["Key"] for upload in store.s3.list_multipart_uploads(Bucket=store.name)["Uploads"]] == [
-        "users-upload"
-    ]
+    assert list(map(store.has_unfinished_upload, ["runs/r/task/unfinished", "users-upload"])) == [False, True]
     assert [run["run"] for run in parsed(shim("list", "--json"))] == ["r-kept"]
 
 

@@ -30,5 +30,9 @@ class Bucket:
         pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix)
         return [item["Key"].removeprefix(prefix) for page in pages for item in page.get("Contents", ())]
 
+    def has_unfinished_upload(self, key):
+        """Asked for one key, because MinIO's answer for a whole bucket includes other buckets' uploads."""
+        return "Uploads" in self.s3.list_multipart_uploads(Bucket=self.name, Prefix=self._key(key))
+
     def outputs(self, workdir):
         return {key for key in self.keys(workdir) if not key.startswith((".shim/", ".command.", ".exitcode"))}

@@ -12,30 +12,41 @@ describe_slot() {
         /^Disk = [0-9]+$/ { print "slot_disk_kb=" $3 }' "$_CONDOR_MACHINE_AD"
 }
 
+name_execution() {
+    local uuid
+    read -r uuid </proc/sys/kernel/random/uuid
+    read_clock
+    execution=$token-${uuid%%-*} begun_ms=$now_ms owner=''
+    printf %s "$execution" >"$task/begin"
+}
+
 # One job can start many times, and must not run again what has ended. Counts the failed tries, too.
 already_ended() {
     local line marked=''
-    read_clock
-    begun_ms=$now_ms command_failures=0 memory_failures=0
-    printf '%s\n' "ls '$notes$index.'" "$probe_marker" >"$io.script"
+    command_failures=0 memory_failures=0
+    printf '%s\n' "ls '$notes$index.'" "ls $quoted_markers.exitcode" >"$io.script"
+    # Past the point that any earlier start reached, a task can only have been cancelled, so one call also begins it.
+    [ ! -e "$job/new-ground" ] || { echo "cp --raw '$task/begin' $quoted_markers.command.begin" >>"$io.script" && owned; }
     persist s5 run "$io.script" || [ "$trouble" = absent ] || refuse_store
+    [ -s "$io.out" ] || : >"$job/new-ground"
     while read -r line; do
         case $line in
+        "cp "*) ;;
         *.exitcode) marked=yes ;;
         *.succeeded.* | *.failed.* | *.cancelled.*) return 0 ;;
         *.queued.command.*) command_failures=$((command_failures + 1)) ;;
         *.queued.memory.*) memory_failures=$((memory_failures + 1)) ;;
         esac
     done <"$io.out"
-    [ -n "$marked" ] || return 1
-    # A marker without its note: either this task died between the two, or the marker is stale.
+    [ -n "$marked" ] && is_marker_genuine
+}
+
+# A marker without its note: either this task died between the two, or the marker is stale and is removed.
+is_marker_genuine() {
+    local record=''
     read_owner
-    case $owner in
-    "$token"-*)
-        copy "$records$owner/record.json" "$io.record" && read -r line <"$io.record"
-        case $line in *'"state": "succeeded"'* | *'"state": "failed"'*) return 0 ;; esac
-        ;;
-    esac
+    case $owner in "$token"-*) ! copy "$records$owner/record.json" "$io.record" || read -r record <"$io.record" ;; esac
+    case $record in *'"state": "succeeded"'* | *'"state": "failed"'*) return 0 ;; esac
     persist s5 rm --raw "$markers.exitcode" || refuse_store
     return 1
 }
@@ -45,14 +56,16 @@ refuse_store() {
 }
 
 begin() {
-    local uuid
     ! keys_expire_within "$time_limit" ||
         give_up "$EXIT_EXPIRED" "The job's S3 keys expire before it could finish. Give it keys that last longer."
-    read -r uuid </proc/sys/kernel/random/uuid
-    execution=$token-${uuid%%-*}
     log "Execution $execution on $host."
-    printf %s "$execution" >"$task/begin"
-    copy "$task/begin" "$markers.command.begin" || refuse_store
+    [ "$owner" = "$execution" ] || { owned && copy "$task/begin" "$markers.command.begin"; } || refuse_store
+}
+
+# Notes that `.command.begin` names this execution as of now.
+owned() {
+    read_clock
+    owner=$execution owned_ms=$now_ms
 }
 
 read_owner() {
@@ -75,8 +88,11 @@ decide_state() {
 
 # An execution that `.command.begin` no longer names stores nothing more outside its own record.
 check_ownership() {
+    # No job can be started again so soon, and asking would itself take about as long.
+    read_clock
+    [ $((now_ms - ${owned_ms:-0})) -ge 500 ] || return 0
     read_owner
-    [ "$owner" != "$execution" ] || return 0
+    [ "$owner" != "$execution" ] || { owned && return; }
     log "Stopped: .command.begin now holds '$owner'."
     state=queued cause='' exit_code='' reason="Superseded by another execution."
     case $owner in
