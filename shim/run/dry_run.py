@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from shim.backends.condor.description import describe, queue_statement
+from shim.backends.condor.description import describe
 from shim.run.batching import by_shape, job_set
 from shim.settings import Settings
 from shim.stage.jobdir import BOOTSTRAP, S5CMD, SOURCES
@@ -23,4 +23,4 @@ def descriptions(name: str, tasks: Sequence[Task], pack: int, settings: Settings
         jobs = replace(jobs, directory=Path("."))  # noqa: PTH201 - it is printed, and must read "."
         keys = describe(jobs, settings, bootstrap=SOURCES / BOOTSTRAP)
         heading = f"# {name}: {len(batch)} of {len(tasks)} tasks, in {jobs.count} jobs"
-        yield f"{heading}\n{keys}skip_filechecks = true\n{queue_statement(jobs)}"
+        yield f"{heading}\n{keys}skip_filechecks = true\nqueue {jobs.count}\n"

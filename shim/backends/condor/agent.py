@@ -64,14 +64,14 @@ class Agent:
         is_here = location["Machine"].lower() == htcondor2.param["FULL_HOSTNAME"].lower()
         return {"name": location["Name"], "pool": self._pool, "is_here": is_here}
 
-    def submit(self, description: str, items: list[Ad], spool: bool, lock: str, keys: str) -> list[str]:
+    def submit(self, description: str, count: int, spool: bool, lock: str, keys: str) -> list[str]:
         """Returns HTCondor's warnings. The lock keeps a later launcher from looking for these jobs too early."""
         with FileLock(lock), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             if not Path(keys).exists():
                 raise LookupError("another launcher has taken this batch over")
             schedd = self._schedd()
-            result = schedd.submit(htcondor2.Submit(description), itemdata=iter(items), spool=spool)
+            result = schedd.submit(htcondor2.Submit(description), count=count, spool=spool)
             if spool:
                 try:
                     schedd.spool(result)

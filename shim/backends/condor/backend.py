@@ -8,7 +8,7 @@ from typing import Any
 
 from shim.backends.condor import ads, machines
 from shim.backends.condor.connection import Connection
-from shim.backends.condor.description import EVENT_LOG, describe, items
+from shim.backends.condor.description import EVENT_LOG, describe
 from shim.backends.condor.mounts import mount_keys
 from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase
 from shim.errors import SchedulerError
@@ -77,7 +77,7 @@ class CondorBackend:
                 "submit",
                 settings.schedd_timeout * (SUBMIT_PATIENCE if spool else 1),
                 description=describe(jobs, settings, spool=spool),
-                items=list(items(jobs)),
+                count=jobs.count,
                 spool=spool,
                 lock=str(directory.lock),
                 keys=str(directory.keys),

@@ -1,14 +1,14 @@
 """A set of jobs as container-universe submit keys. Pure: it needs neither a pool nor the bindings."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from shim.backends.condor.mounts import mount_keys
 from shim.backends.condor.policy import policy_keys, resource_keys
 from shim.backends.protocol import JobSet
 from shim.settings import Settings
-from shim.stage.jobdir import BOOTSTRAP, KEYS, SECRETS
+from shim.stage.jobdir import BOOTSTRAP, KEYS, PLAN, SECRETS
+from shim.stage.plan import jobs_per_plan
 from shim.stage.shape import Shape
 from shim.task import ImageKind
 from shim.task.names import PLAIN
@@ -25,14 +25,16 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
     """The submit description, less its queue statement."""
     shape = jobs.shape
     mounts = mount_keys(shape, settings)
-    shipped = ["$(ShimPlan)", *jobs.shipped, *filter(None, [jobs.s5cmd]), *mounts.directories]
+    plan = f"{PLAN}$INT(ShimPlan)"
+    shipped = [plan, *jobs.shipped, *filter(None, [jobs.s5cmd]), *mounts.directories]
     keys = layered(
         _container_keys(shape, mounts.runtime),
         mounts.keys,
         {
             "initialdir": str(jobs.directory),
             "executable": str(bootstrap or jobs.directory / BOOTSTRAP),
-            "arguments": "$(ShimPlan) $(Process)",
+            "ShimPlan": f"$(Process) / {jobs_per_plan(jobs.pack)}",
+            "arguments": f"{plan} $(Process)",
             **_environment(jobs),
             "should_transfer_files": "YES",
             "when_to_transfer_output": "ON_EXIT",
@@ -57,14 +59,6 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
         dict(shape.site_keys),
     )
     return "".join(f"{key} = {value}\n" for key, value in keys.items())
-
-
-def items(jobs: JobSet) -> Iterator[dict[str, str]]:
-    return ({"ShimPlan": jobs.plan(job)} for job in range(jobs.count))
-
-
-def queue_statement(jobs: JobSet) -> str:
-    return "".join(["queue ShimPlan from (\n", *(f"  {item['ShimPlan']}\n" for item in items(jobs)), ")\n"])
 
 
 def _container_keys(shape: Shape, runtime: str) -> dict[str, str]:
