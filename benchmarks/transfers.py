@@ -28,7 +28,7 @@ def staging(bench: Bench) -> Iterator[Row]:
     (local / "large").write_bytes(os.urandom(MIB) * 1024)
     output("s5cmd", "cp", f"{local}/", source)
     shutil.rmtree(local)
-    task = [*SHIM, "run", "--image", bench.image, "--disk", "8G"]
+    task = [*SHIM, "run", "--image", bench.image, "--memory", "4G", "--disk", "8G"]
 
     def with_shim() -> tuple[float, float]:
         status = json.loads(output(*task, "--json", "-i", f"d={source}", "-o", f"d={sink}", "--", "true"))
@@ -53,15 +53,11 @@ def staging(bench: Bench) -> Iterator[Row]:
 
     rounds = [(afresh(with_shim()), afresh(with_s5cmd())) for _ in range(ROUNDS)]
     aws = afresh(with_aws())
-    for way, verb in enumerate(("Fetch", "Upload")):
-        ours, alone = (median(each[who][way] for each in rounds) for who in (0, 1))
-        baseline = f"{alone:.1f} s (AWS CLI: {aws[way]:.1f} s)"
-        yield (
-            f"{verb} 2,000 files of 4 KB and one of 1 GB",
-            f"{ours:.1f} s",
-            baseline,
-            f"{ours / alone:.2f} times the time",
-        )
+    works = {"Fetch 2,000 files of 4 KB and one of 1 GB": [0], "Upload the same": [1], "Both ways together": [0, 1]}
+    for work, ways in works.items():
+        ours, alone = (median(sum(each[who][way] for way in ways) for each in rounds) for who in (0, 1))
+        baseline = f"{alone:.1f} s (AWS CLI: {sum(aws[way] for way in ways):.1f} s)"
+        yield work, f"{ours:.1f} s", baseline, f"{ours / alone:.2f} times the time"
 
 
 def caching(bench: Bench) -> Iterator[Row]:
