@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,8 @@ SANDBOX_HOME = pytest.StashKey[str]()
 # These hooks are here, and not in live/, because pytest-xdist's controller loads no deeper conftest.py.
 def pytest_configure(config):
     """Choose one directory for the run's sandboxes. pytest's own are under /tmp, which jobs cannot see."""
+    # A shell's background job ignores SIGINT, and so would the launchers that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     inherited = getattr(config, "workerinput", {}).get("sandbox_home")
     config.stash[SANDBOX_HOME] = inherited or str(host.state_directory() / f"t{secrets.token_hex(3)}")
 

@@ -102,9 +102,8 @@ def test_an_eviction_signals_the_whole_group_saves_the_logs_and_costs_no_retry(s
 
 
 def test_a_superseded_execution_stores_nothing_more(store, submit, scheduler, tmp_path):
-    job = submit(
-        f"if mkdir {tmp_path}/first; then until test -e {tmp_path}/go; do sleep 1; done; n=1; else n=2; fi; echo $n | tee n"
-    )
+    freeze = f"until test -e {tmp_path}/go; do sleep 1; done"
+    job = submit(f"if mkdir {tmp_path}/first; then {freeze}; n=1; else n=2; fi; echo $n | tee n")
     frozen = scheduler.start()
     eventually((tmp_path / "first").exists)
     scheduler.run()

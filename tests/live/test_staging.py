@@ -13,7 +13,9 @@ from tests.live.conftest import s3_client
 
 MIB = 2**20
 ODD_NAMES = ["a b(1).txt", "x+y%20z", "q?#&", "-rf", "[1]*", "café ñ.txt", 'it\'s "so"', "$(x) `y`", " padded "]
-every_shell = pytest.mark.parametrize("shell", ["dash", "busybox", "bash"], indirect=True)
+every_shell = pytest.mark.parametrize(
+    ("s3", "shell"), [("minio", "dash"), ("minio", "bash"), ("seaweedfs", "busybox")], indirect=True
+)
 pytestmark = pytest.mark.xdist_group("staging")
 
 

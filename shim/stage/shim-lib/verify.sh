@@ -56,17 +56,27 @@ multipart_digests() {
     done
 }
 
-# multipart_digest FILE PART_MIB PARTS: the MD5 of the parts' MD5s, which are computed a few at a time.
+# multipart_digest FILE PART_MIB PARTS: the MD5 of the parts' MD5s.
 multipart_digest() {
     local escaped
-    # shellcheck disable=SC2016 # the inner shell expands these
-    escaped=$(awk -v parts="$3" 'BEGIN { for (n = 0; n < parts; n++) print n }' |
-        xargs -n 1 -P 3 /bin/sh -c \
-            'echo "$3 $(dd if="$1" bs=65536 skip=$(($3 * $2 * 16)) count=$(($2 * 16)) | md5sum)"' sh "$1" "$2" |
+    escaped=$({ digest_every_other_part 0 "$@" & digest_every_other_part 1 "$@" && wait; } |
         awk -v hex=123456789abcdef '{ digest[$1] = $2 } END {
             for (n = 0; n < NR; n++) for (at = 1; at < 32; at += 2)
                 printf "\\%03o", 16 * index(hex, substr(digest[n], at, 1)) + index(hex, substr(digest[n], at + 1, 1))
         }')
     # shellcheck disable=SC2059 # octal escapes are how sh writes raw bytes
     printf "$escaped" | md5sum | head -c 32
+}
+
+# digest_every_other_part FIRST FILE PART_MIB PARTS prints `NUMBER MD5`.
+# md5sum cannot read a range. Each part goes through one reused file, which costs far less than a pipe.
+digest_every_other_part() {
+    local number="$1" piece="$io.piece$1"
+    while [ "$number" -lt "$4" ]; do
+        [ "$number" -lt $(($4 - 1)) ] || : >"$piece" # the last part may be shorter
+        dd if="$2" of="$piece" bs=1048576 skip=$((number * $3)) count="$3" conv=notrunc &&
+            echo "$number $(md5sum <"$piece")"
+        number=$((number + 2))
+    done
+    rm -f "$piece"
 }
