@@ -222,7 +222,7 @@ def seaweedfs(tmp_path_factory):
         "ip.bind": host.LOOPBACK,
         "master.telemetry": "false",
         "master.volumeSizeLimitMB": 64,
-        "volume.max": 200,
+        "volume.max": 2000,  # each bucket takes seven
         "s3": "true",
         "s3.config": home / "s3.json",
         "s3.ip.bind": host.LOOPBACK,
