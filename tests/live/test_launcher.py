@@ -1,9 +1,12 @@
 """A launcher that is killed, interrupted or doubled, and a schedd that hangs or dies."""
 
 import os
+import pty
+import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -121,3 +124,21 @@ def test_a_schedd_that_hangs_and_then_dies_changes_no_state(plain_sandbox, run, 
     gate.touch()
     assert launcher.wait() == 0
     assert sum(key.endswith("record.json") for key in store.keys("runs/")) == 3
+
+
+def test_a_terminal_gets_a_live_display(run, tmp_path):
+    (tmp_path / "t.csv").write_text("name,code\n[bold]fine,0\nbad,3\n")
+    task = ["--each", "t.csv", *IMAGELESS, "--", "sh", "-c", "sleep $((8 - 2 * {{code}})); exit {{code}}"]
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "shim", "run", "--name", run.name, *task]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as launcher:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # Linux's way to say that the terminal has closed
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert launcher.returncode == 1
+    assert re.search(rb"\[bold\]fine.*running.*\d+s", shown)
+    assert b"1 exited 3: bad" in shown
+    assert f"1 done, 1 failed. Next: `shim why {run.name}/bad`".encode() in shown.splitlines()[-1]
