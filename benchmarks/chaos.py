@@ -25,6 +25,7 @@ from tests.support.proxy import Proxy, hang_up, refuse
 # Every twentieth task fails on purpose, after it has written its output, so that a false success has a chance.
 COMMAND = 'cat in in >out; sleep "$SHIM_ROW_pause"; echo "$SHIM_ROW_name" >>out; exit "$SHIM_ROW_code"'
 DEADLINE_SECONDS = 3000
+JOB_ID = 'strcat(ClusterId, ".", ProcId)'
 
 
 class Chaos:
@@ -57,7 +58,7 @@ class Chaos:
         self.launcher = self.start(self.random.choice([self.command, ["wait", self.name]]))
 
     def evict(self) -> int:
-        running = _try("condor_q", "-all", "-constraint", "JobStatus == 2", "-af:j").split()
+        running = _try("condor_q", "-all", "-constraint", "JobStatus == 2", "-af", JOB_ID).split()
         victims = self.random.sample(running, min(2, len(running)))
         manner = self.random.choice([(), ("-fast",)])  # with SIGTERM first, or without
         return _try("condor_vacate_job", *manner, *victims).count("vacated") if victims else 0
@@ -89,7 +90,7 @@ class Chaos:
         for _ in range(6):  # these fall among the steps of submitting
             time.sleep(self.random.uniform(0.5, 3))
             self.faults["kill_launcher"] += self.kill_launcher()
-        kinds = {self.evict: 12, self.kill_launcher: 5, self.cut_off_store: 2, self.kill_schedd: 1}
+        kinds = {self.evict: 12, self.kill_launcher: 5, self.cut_off_store: 1, self.kill_schedd: 1}
         # The same command runs the failed tasks again, so the storm ends when every task has had a result.
         while len(self.ever_ended()) < len(self.codes) and time.monotonic() < deadline:
             if self.launcher.poll() is not None:
@@ -133,11 +134,14 @@ class Chaos:
 
     def duplicates(self) -> int:
         """A task may have had a second job only after the one before had failed."""
-        jobs = Counter(output("condor_history", "-af:,", "ShimToken", "ProcId").splitlines())
+        history = output("condor_history", "-af", "ShimToken", "ProcId", "ClusterId").splitlines()
+        # A schedd that is killed as it retires a job writes that same job to its history twice.
+        click.echo(f"{len(history)} history entries, of {len(set(history))} distinct jobs")
+        jobs = Counter(entry.rpartition(" ")[0] for entry in set(history))
         superseded = (p for p in self.placements() if p is not self.ledger.current[p.entry.name])
         early = (p for p in superseded if not any(note.state == "failed" for note in p.notes))
         assert len(jobs) >= len(self.codes), "the history is incomplete"
-        return sum(jobs[f"{p.filed.token}, {p.job}"] for p in early) + jobs.total() - len(jobs)
+        return sum(jobs[f"{p.filed.token} {p.job}"] for p in early) + jobs.total() - len(jobs)
 
 
 def _try(*words: str) -> str:
@@ -155,6 +159,7 @@ def main(seed: int, count: int) -> None:
         chaos.storm()
         click.echo(f"{count} tasks, seed {seed}, {time.monotonic() - began:.0f} s. Faults: {dict(chaos.faults)}")
         findings = chaos.audit()
+        findings["kinds of fault that never happened"] = sum(not count for count in chaos.faults.values())
         for finding, number in findings.items():
             click.echo(f"{number:4} {finding}")
         if any(findings.values()):
