@@ -8,18 +8,16 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
 import click
-import psutil
 
 from benchmarks.bench import SHIM, Bench, new_name, output, own_sandbox
 from shim.run.ledger import Ledger, Placement
-from shim.sandbox.services import Service
 from shim.settings import load_settings
 from shim.store.client import Store
 from shim.workdir.keys import RunKeys
+from tests.support.condor import first_schedd
 from tests.support.proxy import Proxy, hang_up, refuse
 
 # Every twentieth task fails on purpose, after it has written its output, so that a false success has a chance.
@@ -70,14 +68,9 @@ class Chaos:
         return 1
 
     def kill_schedd(self) -> int:
-        for process in Service(self.bench.sandbox.directory, "htcondor").processes():
-            with suppress(psutil.Error):
-                parent = process.parent()
-                is_schedd = process.name() == "condor_schedd" and parent and parent.name() == "condor_master"
-                if is_schedd and "-local-name" not in process.cmdline():
-                    process.kill()
-                    return 1
-        return 0
+        if schedd := first_schedd(self.bench.sandbox):
+            schedd.kill()
+        return int(bool(schedd))
 
     def cut_off_store(self) -> int:
         outage = self.proxy.on(".*", "", self.random.choice([hang_up, refuse(503, "SlowDown")]))

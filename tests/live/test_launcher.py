@@ -10,9 +10,8 @@ from contextlib import suppress
 
 import pytest
 
-from shim.sandbox.services import Service
 from tests.support import proxy as faults
-from tests.support.condor import parsed
+from tests.support.condor import first_schedd, parsed
 from tests.support.waiting import eventually
 
 IMAGELESS = ["--submit-key", "universe=vanilla"]
@@ -91,33 +90,16 @@ def test_a_schedd_that_hangs_and_then_dies_changes_no_state(plain_sandbox, run, 
     (tmp_path / "t.csv").write_text("n\n1\n2\n3\n")
     gate = plain_sandbox.state_directory.parent / "gate"
     script = f"until test -e {gate}; do sleep 0.5; done"
-    launcher = start(
-        "run",
-        "--name",
-        run.name,
-        "--each",
-        "t.csv",
-        *IMAGELESS,
-        "--",
-        "sh",
-        "-c",
-        script,
-        env={"SHIM_SCHEDD_TIMEOUT": "2s"},
-    )
+    run.detach("--each", "t.csv", *IMAGELESS, "--", "sh", "-c", script)
+    impatient = {"SHIM_SCHEDD_TIMEOUT": "4s"}
+    launcher = start("wait", run.name, env=impatient)
     eventually(lambda: sum(key.endswith(".command.begin") for key in store.keys("runs/")) == 3)
-    daemons = Service(plain_sandbox.directory, "htcondor").processes()
-    [schedd] = [
-        p
-        for p in daemons
-        if p.name() == "condor_schedd" and p.parent().name() == "condor_master" and "-local-name" not in p.cmdline()
-    ]
+    schedd = first_schedd(plain_sandbox)
     schedd.suspend()
     while "Cannot reach the schedd" not in launcher.stderr.readline():
         assert launcher.poll() is None
-    assert {status["state"] for status in parsed(run.ask("status", "--json", env={"SHIM_SCHEDD_TIMEOUT": "1s"}))} <= {
-        "queued",
-        "running",
-    }
+    statuses = parsed(run.ask("status", "--json", env=impatient))
+    assert [status["state"] in ("queued", "running") for status in statuses] == [True] * 3
     schedd.kill()
     while "answers again" not in (line := launcher.stderr.readline()):
         assert (launcher.poll(), "warning" in line) == (None, False)

@@ -3,12 +3,26 @@
 import json
 import secrets
 import subprocess
+from contextlib import suppress
 
+import psutil
+
+from shim.sandbox.services import Service
 from tests.support.waiting import eventually
 
 
 def condor(tool, *args):
     return subprocess.run([f"condor_{tool}", *args], check=True, capture_output=True, text=True).stdout
+
+
+def first_schedd(sandbox):
+    """Its process, or None while it is down. A schedd also forks short-lived copies of itself."""
+    for process in Service(sandbox.directory, "htcondor").processes():
+        with suppress(psutil.Error):
+            is_schedd = process.name() == "condor_schedd" and "-local-name" not in process.cmdline()
+            if is_schedd and (parent := process.parent()) and parent.name() == "condor_master":
+                return process
+    return None
 
 
 def parsed(process):
