@@ -8,6 +8,8 @@ INSTALLED := $(VENV)/.installed
 BIN := $(abspath $(VENV))/bin
 
 export PATH := $(BIN):$(PATH)
+# Packages are compiled as they are first used. Container images often forbid that, which slows every start.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help install demo test lint bench chaos lock system-packages
 

@@ -27,7 +27,8 @@ fi
 
 [ -x "$venv/bin/python" ] || "$python" -m venv --without-pip "$venv"
 pip --version >/dev/null 2>&1 || "$venv/bin/python" -m ensurepip >/dev/null 2>&1 || install_debians_pip
-pip install --quiet --require-hashes --no-deps --requirement "$lock"
+pip install --quiet 'pip>=26' # over twice as fast as the one that Python 3.11 brings
+pip install --quiet --no-compile --require-hashes --no-deps --requirement "$lock"
 pip install --quiet --no-deps --editable .
 if ! pip check >/dev/null; then
     pip check >&2 || echo "$lock does not satisfy pyproject.toml. Run: make lock" >&2
