@@ -27,7 +27,7 @@ class JobSet:
     ships_ca_bundle: bool
     environment: Mapping[str, str]  # the plain values that all the tasks share
     time_limit: int | None  # of the longest job, in seconds
-    retries: int  # the most that any of the tasks asks for
+    reruns: int  # how often a job may ask to be run again
     store_is_loopback: bool
 
     @property

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from shim.backends.protocol import JobSet
 from shim.settings import Settings
+from shim.stage.exits import MAX_INTERRUPTIONS
 from shim.stage.jobdir import StateDirectory
 from shim.stage.shape import Shape, shape_of
 from shim.task import Task
@@ -44,7 +45,7 @@ def job_set(
     shared = dict(tasks[0].env)
     for task in tasks:
         shared = {name: value for name, value in shared.items() if task.env.get(name) == value}
-    limits = [task.time or 0 for task in tasks]
+    limits, retries = [task.time or 0 for task in tasks], max(task.retries for task in tasks)
     return JobSet(
         run=run,
         token=token,
@@ -56,7 +57,7 @@ def job_set(
         ships_ca_bundle=not (endpoint or "").startswith("http:"),
         environment=shared,
         time_limit=max(limits) * min(pack, len(tasks)) if all(limits) else None,
-        retries=max(task.retries for task in tasks),
+        reruns=retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS,
         store_is_loopback=_is_loopback(urlsplit(endpoint or "").hostname or ""),
     )
 

@@ -73,7 +73,7 @@ class Run:
         filed, settings = placements[0].filed, self.tracker.services.settings
         bundles = {placement.entry.name: placement.entry.bundles or {} for placement in placements}
         request = Request(list(map(task_of, placements)), pack or filed.batch.pack, bundles=bundles)
-        where = {"backend": filed.submission.backend, "schedd": filed.submission.schedd, "pool": filed.submission.pool}
+        where = filed.submission.scheduler
         is_switched = "backend" in settings.model_fields_set and settings.backend != filed.submission.backend
         if is_switched or settings.model_fields_set & {"schedd", "pool"}:
             where |= {"schedd": None, "pool": None}

@@ -34,7 +34,7 @@ class Services:
 
     def backend_of(self, submission: Submission) -> Backend:
         """Where a submission's jobs went, whatever the settings now say."""
-        where = {"backend": submission.backend, "schedd": submission.schedd, "pool": submission.pool}
+        where = submission.scheduler
         return self._backends.get(tuple(where.values())) or self._open(self.settings.model_copy(update=where))
 
     def address(self) -> Address:

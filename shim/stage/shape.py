@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 from shim.errors import InvalidInputError
 from shim.settings import Settings
@@ -12,7 +11,6 @@ from shim.task.units import MIB
 
 DEFAULT_MEMORY = 1024 * MIB
 SPARE_DISK = 2048 * MIB
-TEMPORARY = ("/tmp", "/var/tmp")
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class Shape:
 
     @property
     def scratch_to_mount(self) -> list[str]:
-        return [path for path in self.scratch if not any(names.is_within(path, given) for given in TEMPORARY)]
+        return [path for path in self.scratch if not names.is_temporary(path)]
 
     def with_default_disk(self, input_bytes: int, settings: Settings) -> "Shape":
         disk = _steps(SPARE_DISK + 2 * input_bytes, settings.max_disk, settings)
@@ -57,7 +55,7 @@ def shape_of(task: Task, settings: Settings) -> Shape:
         gpus=task.gpus,
         memory_steps=_steps(task.memory or DEFAULT_MEMORY, settings.max_memory, settings),
         disk_steps=_steps(task.disk, settings.max_disk, settings) if task.disk else (),
-        scratch=_scratch(task),
+        scratch=task.scratch_directories,
         worker_mounts=tuple(mount for mount in on_workers if mount not in given),
         site_mounts=tuple(mount.target for mount in given),
         site_keys=tuple(site_keys.items()),
@@ -75,11 +73,6 @@ def _runtime(task: Task, settings: Settings) -> Runtime:
     if task.container and task.container.kind is not ImageKind.REGISTRY:
         return "apptainer"
     return settings.runtime if task.runtime == "any" else task.runtime
-
-
-def _scratch(task: Task) -> tuple[str, ...]:
-    wanted = {*task.scratch, *(mount.target for mount in task.mounts if mount.is_s3), *filter(None, [task.workdir_at])}
-    return tuple(sorted(path for path in wanted if wanted.isdisjoint(map(str, PurePosixPath(path).parents))))
 
 
 def _steps(request: int, cap: int | None, settings: Settings) -> tuple[int, ...]:

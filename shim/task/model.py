@@ -91,11 +91,7 @@ class Task(Frozen):
         """The outermost absolute paths that the runtime must make writable."""
         wanted = {*self.scratch, *(mount.target for mount in self.mounts if mount.is_s3)}
         wanted |= {self.workdir_at} if self.workdir_at else set()
-        if not wanted:
-            return ()
-        roots = wanted | {"/tmp", "/var/tmp"}  # HTCondor always provides these two
-        outermost = (path for path in wanted if roots.isdisjoint(map(str, PurePosixPath(path).parents)))
-        return tuple(sorted(set(outermost) - {"/tmp", "/var/tmp"}))
+        return tuple(sorted(path for path in wanted if wanted.isdisjoint(map(str, PurePosixPath(path).parents))))
 
     @model_validator(mode="before")
     @classmethod
@@ -121,7 +117,7 @@ class Task(Frozen):
         _refuse_overlap("outputs", [o.pattern for o in self.outputs if not (o.is_glob or o.destination)])
         _refuse_overlap("mounts", [mount.target for mount in self.mounts])
         for path in self.scratch_directories:
-            if not re.fullmatch(r"[A-Za-z0-9_./=@+-]+", path):
+            if not (names.is_temporary(path) or re.fullmatch(r"[A-Za-z0-9_./=@+-]+", path)):
                 raise ValueError(f"HTCondor cannot make the directory {path!r}. Use letters, digits and . _ - + = @")
         return self
 

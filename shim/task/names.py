@@ -7,6 +7,7 @@ from functools import lru_cache
 
 S3 = "s3://"
 MARKERS = frozenset({".command.begin", ".command.out", ".command.err", ".command.log", ".exitcode"})
+TEMPORARY = ("/tmp", "/var/tmp")  # HTCondor gives every container its own
 PRIVATE = ".shim"
 MAX_SEGMENT_BYTES = 245  # s5cmd adds a ten-byte suffix while it downloads, and Linux allows 255
 MAX_KEY_BYTES = 1024
@@ -105,3 +106,7 @@ def run_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}", name):
         raise ValueError(f"{name!r} cannot name a run. Use up to 128 letters, digits and _ . + -")
     return name
+
+
+def is_temporary(path: str) -> bool:
+    return any(is_within(path, directory) for directory in TEMPORARY)

@@ -50,6 +50,11 @@ class Submission:
     batches: list[Batch]
     format: int = field(default=FORMAT)
 
+    @property
+    def scheduler(self) -> dict[str, str | None]:
+        """The settings that lead to its jobs."""
+        return {"backend": self.backend, "schedd": self.schedd, "pool": self.pool}
+
     def encode(self) -> bytes:
         return gzip.compress(_ADAPTER.dump_json(self), compresslevel=1)
 

@@ -65,7 +65,9 @@ def test_a_corrupt_sif_is_stopped_and_explained(run, sandbox):
     run.until_gone()
     status = run.status()
     assert (status["state"], status["cause"]) == ("failed", "image")
-    assert "Started 3 times" in status["reason"]
+    [ad] = run.ads("history")
+    assert ad["NumVacatesByReason"]["SingularityTestFailed"] == 3
+    assert f"Started {ad['NumShadowStarts']} times" in status["reason"]
     assert "image format not recognized" in status["reason"]
 
 

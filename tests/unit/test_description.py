@@ -86,6 +86,20 @@ def test_every_hold_has_one_outcome(job, outcome):
 
 
 @pytest.mark.parametrize(
+    ("job", "may_start"),
+    [
+        ({"NumVacatesByReason": {"SingularityTestFailed": 2}}, True),
+        ({"NumVacatesByReason": {"SingularityTestFailed": 3}}, False),
+        ({"NumShadowStarts": 100, "NumHolds": 1}, True),
+        ({"NumShadowStarts": 100}, False),
+    ],
+)
+def test_a_looping_job_matches_no_machine_until_the_schedd_removes_it(job, may_start):
+    idle = {"JobStatus": 1, "RemoteWallClockTime": 10**6, **job}
+    assert (evaluate("requirements", idle), evaluate("periodic_remove", idle)) == (may_start, not may_start)
+
+
+@pytest.mark.parametrize(
     ("subcode", "times", "provisioned", "expected"),
     [(102, 1, 512, (1024, 1)), (102, 2, 1024, (1536, 1)), (104, 1, 512, (512, 2)), (104, 2, 1024, (1024, 4))],
 )
@@ -122,18 +136,15 @@ def test_site_keys_are_layered_and_requirements_combined():
         {"match": "x", "submit": {"rank": "3"}},
     ]
     found = keys(site, runtime="docker", submit={"MY.P": '"task"'})
-    assert (found["requirements"], found["RANK"], found["MY.P"]) == (
-        "(TARGET.HasDocker) && ((A) && (B))",
-        "2",
-        '"task"',
-    )
+    assert re.fullmatch(r"\(\(TARGET.HasDocker\) && .*\) && \(\(A\) && \(B\)\)", found["requirements"])
+    assert (found["RANK"], found["MY.P"]) == ("2", '"task"')
     assert not found.keys() & {"rank", "+P"}
 
 
 def test_a_workers_path_narrows_the_runtime_to_one_that_can_mount_it():
     volumes = {"docker_volumes": {"/shared:/mnt": "S"}}
     docker = keys(volumes, mounts=["/shared/hg38:/mnt/hg38"])
-    assert docker["requirements"] == "(TARGET.HasDocker) && (TARGET.HasDockerVolumeS)"
+    assert "(TARGET.HasDocker) && (TARGET.HasDockerVolumeS)" in docker["requirements"]
     apptainer = keys(volumes | {"apptainer_binds": True}, mounts=["/shared/hg38:/ref:ro"])
     assert (apptainer["MY.SingularityBind"], apptainer["MY.WantSandboxImage"]) == ('"/shared/hg38:/ref:ro"', "true")
     with pytest.raises(InvalidInputError, match="-i /shared/hg38"):

@@ -177,7 +177,7 @@ def test_a_copy_leaves_other_tasks_alone():
 
 def test_only_the_outermost_scratch_directories_are_asked_for():
     made = task(scratch=["/a/b", "/a", "/tmp/x"], mounts=["s3://refs/x:/ref", "/site:/site"], workdir_at="/work")
-    assert made.scratch_directories == ("/a", "/ref", "/work")
+    assert made.scratch_directories == ("/a", "/ref", "/tmp/x", "/work")
 
 
 def test_layers_replace_keys_and_combine_requirements():

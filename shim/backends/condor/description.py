@@ -46,11 +46,11 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
             **resource_keys(jobs),
             "want_graceful_removal": "true",
             "job_max_vacate_time": str(VACATE_SECONDS),
-            **policy_keys(jobs, settings),
             "batch_name": jobs.run.name,
             "MY.ShimRun": f'"{jobs.run.id}"',
             "MY.ShimToken": f'"{jobs.token}"',
         },
+        policy_keys(jobs, settings),
         # A spooled job would linger for ten days with its keys, waiting for outputs that nobody will collect.
         {"leave_in_queue": "false"} if spool else {"error": "job-$(Process).err", "log": EVENT_LOG},
         {"max_idle": str(settings.max_idle)} if jobs.count > settings.max_idle and not spool else {},

@@ -22,6 +22,7 @@ _ANYWAY = "or use --submit-anyway if machines join on demand."
 
 def admit(shape: Shape, machines: Sequence[Ad], settings: Settings) -> Shape:
     runtime = mount_keys(shape, settings).runtime
+    shape = replace(shape, runtime=runtime)
     # A pool that shows no machines may start them on demand, or flock elsewhere.
     if settings.submit_anyway or not machines or ("universe", "local") in shape.site_keys:
         return shape

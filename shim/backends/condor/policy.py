@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from shim.backends.protocol import JobSet
 from shim.settings import Settings
-from shim.stage.exits import HOPELESS, MAX_INTERRUPTIONS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, STAGING_ALLOWANCE
+from shim.stage.exits import HOPELESS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, STAGING_ALLOWANCE
 
 
 class Hold(IntEnum):
@@ -30,6 +30,13 @@ DISK_SUBCODE = 104
 MAX_FAILED_STARTS = 3
 MAX_BRIEF_STARTS = 10
 MAX_STARTS = 100
+
+# HTCondor requeues a job whose container cannot start, for ever. Only version 25 counts the cause.
+_FRUITLESS_STARTS = "(NumShadowStarts ?: 0) - (NumJobCompletions ?: 0) - (NumHolds ?: 0)"
+_STARTED_TOO_OFTEN = (
+    f"(NumVacatesByReason.SingularityTestFailed ?: 0) >= {MAX_FAILED_STARTS} || {_FRUITLESS_STARTS} >= {MAX_STARTS}"
+)
+_STARTS_ARE_BRIEF = f"{_FRUITLESS_STARTS} >= {MAX_BRIEF_STARTS} && RemoteWallClockTime < 30 * NumShadowStarts"
 
 
 def _set(values: Iterable[int]) -> str:
@@ -86,7 +93,6 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     left_alone = (
         f"member(HoldReasonCode, {_set(BY_A_PERSON)}) || HoldReasonCode == {Hold.SPOOLING} && {held_for} < 3600"
     )
-    reruns = jobs.retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS
     keys = {
         "MY.ShimResourceHolds": _holds("JobOutOfResources", "StartdHeldJob"),
         "MY.ShimPassingHolds": f"NumHolds - ShimResourceHolds - {asked_for}",
@@ -94,12 +100,14 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
         "MY.ShimWorthRetrying": worth_retrying,
         "on_exit_hold": _exited_with(RUN_AGAIN_LATER),
         "on_exit_hold_subcode": "ExitCode",
-        "on_exit_remove": f"!({_exited_with(RUN_AGAIN_AT_ONCE)} && NumJobCompletions <= {reruns})",
+        "on_exit_remove": f"!({_exited_with(RUN_AGAIN_AT_ONCE)} && NumJobCompletions <= {jobs.reruns})",
         "periodic_release": f"ShimCanGrow || ShimWorthRetrying && {backed_off}",
         "periodic_remove": (
             f"JobStatus == 5 && (ShimCanGrow || ShimWorthRetrying || {left_alone}) =!= true"
-            f" || JobStatus == 1 && ({_start_loop()})"
+            f" || JobStatus == 1 && ({_STARTED_TOO_OFTEN} || {_STARTS_ARE_BRIEF})"
         ),
+        # The schedd looks at idle jobs about once a minute, and one that is matched again at once would slip by.
+        "requirements": f"!({_STARTED_TOO_OFTEN})",
     }
     if jobs.time_limit:
         keys["allowed_execute_duration"] = str(jobs.time_limit + STAGING_ALLOWANCE)
@@ -108,13 +116,3 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
 
 def _exited_with(codes: Iterable[int]) -> str:
     return f"ExitBySignal =!= true && member(ExitCode ?: 0, {_set(codes)})"
-
-
-def _start_loop() -> str:
-    """HTCondor requeues a job whose container cannot start, for ever. Only version 25 counts the cause."""
-    fruitless = "((NumShadowStarts ?: 0) - (NumJobCompletions ?: 0) - (NumHolds ?: 0))"
-    return (
-        f"(NumVacatesByReason.SingularityTestFailed ?: 0) >= {MAX_FAILED_STARTS}"
-        f" || {fruitless} >= {MAX_BRIEF_STARTS} && RemoteWallClockTime < 30 * NumShadowStarts"
-        f" || {fruitless} >= {MAX_STARTS}"
-    )

@@ -55,7 +55,6 @@ class LocalBackend:
             account=Account.for_jobs(self._state),
             worker_cache=settings.worker_cache,
             wants_fuse=settings.staging != "fetch",
-            resource_retries=settings.resource_retries,
             hold_retries=settings.hold_retries,
             hold_backoff=settings.hold_backoff,
         )

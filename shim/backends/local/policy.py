@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shim.backends.local.queue import Order
 from shim.backends.local.runtimes.protocol import Ending, ImageError
-from shim.stage.exits import HOPELESS, MAX_INTERRUPTIONS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, explain_exit
+from shim.stage.exits import HOPELESS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, explain_exit
 from shim.task.units import MIB, format_size
 from shim.workdir.states import Cause
 
@@ -43,8 +43,7 @@ class Tries:
         if was_killed and self.memory_step + 1 < len(order.jobs.shape.memory_steps):
             self.memory_step += 1
             return Again(f"Ran out of memory. Retrying with {format_size(self.memory_mib * MIB)}.")
-        allowed = order.jobs.retries + order.resource_retries + order.hold_retries + MAX_INTERRUPTIONS
-        if ending.code in RUN_AGAIN_AT_ONCE and self.reruns < allowed:
+        if ending.code in RUN_AGAIN_AT_ONCE and self.reruns < order.jobs.reruns:
             self.reruns += 1
             return Again()
         if ending.code in RUN_AGAIN_LATER:

@@ -38,7 +38,6 @@ class Order:
     account: Account
     worker_cache: str | None
     wants_fuse: bool
-    resource_retries: int
     hold_retries: int
     hold_backoff: int
 

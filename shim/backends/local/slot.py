@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from shim.backends.local.queue import Order
 from shim.stage.jobdir import BOOTSTRAP
-from shim.stage.shape import TEMPORARY
+from shim.task.names import TEMPORARY
 
 IN_CONTAINER = "/shim-scratch"
 _MACHINE_AD = ".machine.ad"
