@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from shim.cli import wording
 from shim.errors import SchedulerError
 from shim.logs import log
+from shim.run.activity import activities
 from shim.run.run import Run
 from shim.run.status import Status
 from shim.task.units import format_duration
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 LIVE_ROWS = 12
+ACTIVITY_SECONDS = 2
 LINE_PER_CHANGE_UP_TO = 500
 COUNTS_EVERY_SECONDS = 10
 FIRST_EXPLANATION_SECONDS = 30
@@ -51,7 +53,7 @@ def _display(run: Run) -> Iterator[Display]:
     if not sys.stderr.isatty() or run.tracker.services.settings.log_format == "json":
         yield _Lines()
         return
-    live = _Live(run.name)
+    live = _Live(run)
     with live.screen:
         yield live
 
@@ -74,7 +76,7 @@ class _Lines:
 
 
 class _Live:
-    def __init__(self, run: str) -> None:
+    def __init__(self, run: Run) -> None:
         from rich.console import Console
         from rich.live import Live
 
@@ -82,6 +84,8 @@ class _Live:
         self._summary: list[str] = []
         self._failures: list[str] = []
         self._rows: list[Status] = []
+        self._activities: dict[str, str] = {}
+        self._ask_at = self._began
         self.screen = Live(self, console=Console(stderr=True), transient=True, redirect_stdout=False)
 
     def show(self, statuses: dict[str, Status], changed: Sequence[Status]) -> None:
@@ -89,6 +93,9 @@ class _Live:
         self._failures = list(wording.failures(statuses.values()))
         under_way = [status for status in statuses.values() if not status.state.is_final]
         self._rows = sorted(under_way, key=lambda s: (s.state is not State.HELD, s.state is State.QUEUED))[:LIVE_ROWS]
+        if (now := time.monotonic()) >= self._ask_at:
+            self._activities = activities(self._run.tracker, self._rows)
+            self._ask_at = now + max(ACTIVITY_SECONDS, 10 * (time.monotonic() - now))
 
     def __rich__(self) -> "RenderableType":
         """Drawn again several times a second, so that the clocks run between polls."""
@@ -98,9 +105,10 @@ class _Live:
 
         rows = Table.grid(padding=(0, 2))
         for status in self._rows:
-            cells = (f"  {status.task}", status.state, wording.age(status), status.host or "", status.reason or "")
+            busy = self._activities.get(status.task, "") if status.state is State.RUNNING else ""
+            cells = (f"  {status.task}", status.state, wording.age(status), status.host or "", status.reason or busy)
             rows.add_row(*(Text(wording.printable(cell)) for cell in cells), style="yellow" if status.reason else "")
-        heading = "   ".join([self._run, format_duration(time.monotonic() - self._began), *self._summary])
+        heading = "   ".join([self._run.name, format_duration(time.monotonic() - self._began), *self._summary])
         return Group(Text(heading, "bold"), rows, *(Text(f"  {line}", "red") for line in self._failures))
 
 
@@ -123,3 +131,6 @@ class _Silence:
                 log.info(f"Queued for {wording.age(pending[0])}. {self._run.explain_idle(pending[0].task)}")
         elif not sys.stderr.isatty():
             log.info(f"Still {wording.counts(pending)} after {format_duration(quiet_for)} more.")
+            running = [status for status in pending if status.state is State.RUNNING]
+            for task, words in activities(self._run.tracker, running[:LIVE_ROWS]).items():
+                log.info(wording.printable(f"  {task}: {words}"))

@@ -4,7 +4,7 @@ from shim.run.ledger import Placement
 from shim.store.client import Store
 from shim.workdir.formats import UnreadableError
 from shim.workdir.notes import LAUNCHER, Note
-from shim.workdir.records import MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, Record, Stored, parse_manifest
+from shim.workdir.records import MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, Progress, Record, Stored, parse_manifest
 
 
 def owner(store: Store, placement: Placement) -> str | None:
@@ -17,6 +17,15 @@ def record(store: Store, placement: Placement, execution: str) -> Record | None:
     url = placement.workdir.record(execution)
     body = store.read(url, MAX_RECORD_BYTES)
     return Record.parse(body, url) if body else None
+
+
+def progress(store: Store, placement: Placement) -> Progress | None:
+    """The last word of the execution that owns the work directory."""
+    if not (execution := owner(store, placement)):
+        return None
+    url = placement.workdir.progress(execution)
+    body = store.read(url, MAX_RECORD_BYTES)
+    return Progress.parse(body, url) if body else None
 
 
 def manifest(store: Store, placement: Placement, note: Note | None) -> list[Stored]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from shim.errors import SchedulerError
 from shim.run import evidence
+from shim.run.activity import activities
 from shim.run.results import last_lines
 from shim.run.run import Run
 from shim.run.status import Status
@@ -45,7 +46,8 @@ def _other(run: Run, status: Status) -> Iterator[str]:
     age = format_duration(max(0, time.time() - (status.since or time.time())))
     where = f" on {status.host}" if status.host and status.state is State.RUNNING else ""
     what = status.state if status.state.is_final else f"has been {status.state} for {age}{where}"
-    yield f"{status.task} {what.replace('cancelled', 'was cancelled')}. {status.reason or ''}".strip()
+    busy = "".join(f": {words}" for words in activities(run.tracker, [status]).values())
+    yield f"{status.task} {what.replace('cancelled', 'was cancelled')}{busy}. {status.reason or ''}".strip()
     filed = run.tracker.ledger.current[status.task].filed
     if status.state is State.QUEUED and not run.tracker.sightings.seems_unsubmitted(filed):
         try:

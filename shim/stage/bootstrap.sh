@@ -21,6 +21,7 @@ job=${_CONDOR_SCRATCH_DIR:-$PWD}/shim-job
 . "$shipped/shim-lib/cache.sh"
 . "$shipped/shim-lib/mounts.sh"
 . "$shipped/shim-lib/command.sh"
+. "$shipped/shim-lib/heartbeat.sh"
 . "$shipped/shim-lib/collect.sh"
 . "$shipped/shim-lib/markers.sh"
 
@@ -56,6 +57,7 @@ prepare_job() {
     extract job "$job" "$plan"
     load_settings
     [ -x "$s5cmd" ] || chmod +x "$s5cmd" || give_up "$EXIT_MOUNT" "The worker has no s5cmd at $s5cmd."
+    check_container
     check_mounts
     choose_staging
     choose_cache
@@ -80,6 +82,7 @@ run_task() {
 
     enter_phase fetch
     fetch_inputs
+    stop_heartbeat
     enter_phase run
     [ -n "$cause" ] || run_command
     enter_phase upload

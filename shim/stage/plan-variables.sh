@@ -7,6 +7,7 @@ notes=''          # the start of every note's address
 pack=1            # tasks in a job
 task_count=1      # tasks in the batch
 s5cmd=''          # its path
+runtime=''        # docker, apptainer or any; nothing for a task with no image
 staging=''        # fetch, mount or auto
 worker_cache=''   # a directory that outlives jobs, or nothing
 cache_limit_kb=0

@@ -71,6 +71,7 @@ class Planner:
             pack=self.pack,
             task_count=len(self.tasks),
             s5cmd=self.s5cmd,
+            runtime=self.shape.runtime if self.shape.image else "",
             staging=settings.staging,
             worker_cache=settings.worker_cache or "",
             cache_limit_kb=settings.worker_cache_size // 1024,

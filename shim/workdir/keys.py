@@ -75,6 +75,9 @@ class WorkdirKeys:
     def record(self, execution: str) -> str:
         return f"{self.private}{execution}/record.json"
 
+    def progress(self, execution: str) -> str:
+        return f"{self.private}{execution}/progress.json"
+
     def manifest(self, execution: str) -> str:
         return f"{self.private}{execution}/manifest"
 

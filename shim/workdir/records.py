@@ -1,7 +1,8 @@
-"""What one execution leaves under `.shim/`: its record, and the manifest of its outputs."""
+"""What one execution leaves under `.shim/`: its progress, its record, and the manifest of its outputs."""
 
 import json
 from dataclasses import dataclass
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -13,7 +14,24 @@ MAX_RECORD_BYTES = 64 * 1024
 MAX_MANIFEST_BYTES = 512 * 2**20
 
 
-class Record(BaseModel, frozen=True):
+class _Versioned(BaseModel, frozen=True):
+    @classmethod
+    def parse(cls, body: bytes, url: str) -> Self:
+        with reading(url):
+            fields = json.loads(body)
+            check_format(fields.get("format"), url)
+            return cls.model_validate(fields)
+
+
+class Progress(_Versioned, frozen=True):
+    """Bytes moved of those to move; or, while the command runs, its peak memory of the slot's. 0 is unknown."""
+
+    phase: Literal["fetch", "run", "upload"]
+    bytes: int
+    of_bytes: int
+
+
+class Record(_Versioned, frozen=True):
     """Durations come from the worker's monotonic clock, so a wrong wall clock cannot bend them."""
 
     token: str
@@ -30,13 +48,6 @@ class Record(BaseModel, frozen=True):
     disk_kb: int
     slot_memory_mb: int  # 0 when the backend does not say
     slot_disk_kb: int
-
-    @staticmethod
-    def parse(body: bytes, url: str) -> "Record":
-        with reading(url):
-            fields = json.loads(body)
-            check_format(fields.get("format"), url)
-            return Record.model_validate(fields)
 
 
 @dataclass(frozen=True, slots=True)

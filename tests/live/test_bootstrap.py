@@ -3,13 +3,16 @@
 import json
 import os
 import random
+import re
 import shutil
 import string
+import threading
 
 import psutil
 import pytest
 
 import shim
+from shim.run.activity import activities
 from shim.stage.exits import Exit
 from shim.task.units import MIB
 from tests.support import proxy as faults
@@ -151,6 +154,30 @@ def test_the_record_holds_peak_memory_and_phase_times(store, execute):
 
 
 @every_shell
+def test_a_long_phase_says_how_far_it_has_got(store, proxy, submit, scheduler, tmp_path):
+    def says(pattern):
+        return eventually(lambda: re.fullmatch(pattern, activities(job._run.tracker, [job.status()]).get("task", "")))
+
+    store.put("in/quick", b"x" * 3 * MIB)
+    store.put("in/slow", b"x" * MIB)
+    fetched, stored = threading.Event(), threading.Event()
+    proxy.on("GET", "in/slow$", faults.after(fetched.wait))
+    proxy.on("PUT", "task/slow$", faults.after(stored.wait))
+    job = submit(
+        f"cp in/* .; cp in/slow more; until test -e {tmp_path}/go; do sleep 0.2; done", inputs=[f"{store.url}in"]
+    )
+    process = scheduler.start()
+    says("fetching inputs, 3M of 4M")
+    fetched.set()
+    says(r"peak memory [\d.]+[KM]")
+    (tmp_path / "go").touch()
+    says("uploading outputs, [45]M of 5M")
+    stored.set()
+    scheduler.finish(process)
+    assert (job.wait().state, proxy.seen("PUT", WORKDIR)[-1].path.rpartition("/")[2]) == ("succeeded", ".exitcode")
+
+
+@every_shell
 def test_damaged_downloads_are_fetched_again(store, proxy, execute):
     for number in range(50):
         store.put(f"in/{number}", f"content {number:03}\n")
@@ -258,6 +285,12 @@ def test_an_image_that_lacks_a_utility_is_told_which(submit, scheduler, tmp_path
         (tmp_path / "bin" / utility).symlink_to(shutil.which(utility))
     assert (scheduler.run(env={"PATH": str(tmp_path / "bin")}), job.wait().cause) == (Exit.IMAGE, "image")
     assert job.status().reason.startswith("The image lacks: awk chmod cp ")
+
+
+def test_a_job_that_the_worker_starts_outside_its_image_does_not_run(execute):
+    job = execute("echo started", runtime="apptainer")
+    assert (job.wait().cause, job.stdout()) == ("image", "")
+    assert "outside its image" in job.status().reason
 
 
 def test_a_mount_that_the_worker_skipped_stops_the_job(store, execute):

@@ -121,6 +121,6 @@ def test_a_terminal_gets_a_live_display(run, tmp_path):
                 shown += chunk
     os.close(screen)
     assert launcher.returncode == 1
-    assert re.search(rb"\[bold\]fine.*running.*\d+s", shown)
+    assert re.search(rb"\[bold\]fine.*running.*\d+s.*peak memory .* of 1G", shown)
     assert b"1 exited 3: bad" in shown
     assert f"1 done, 1 failed. Next: `shim why {run.name}/bad`".encode() in shown.splitlines()[-1]

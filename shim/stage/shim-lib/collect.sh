@@ -50,8 +50,10 @@ store_outputs() {
     digester=$!
     awk -F "$TAB" '$1 == "f" && $7 == "upload" { print $6 "\t" $4 }' "$task/found" >"$task/uploads"
     log "Storing the outputs."
+    start_heartbeat beat_while_uploading
     copy_all "$task/uploads" || { unstored=$task/uploads && fail_transfer output "An output cannot be stored"; }
     wait "$digester" || fail output "An output cannot be read. Check its permissions."
+    stop_heartbeat
     store_modes
     check_ownership
 }

@@ -2,7 +2,6 @@
 # Running the user's command in a process group of its own, and watching it.
 
 GRACE_SECONDS=10
-LIVE_LOG_BYTES=16777216
 
 run_command() {
     local oom_kills_before watcher_pid
@@ -17,8 +16,7 @@ run_command() {
     command_pid=$!
     watch_command &
     watcher_pid=$!
-    heartbeat &
-    heartbeat_pid=$!
+    start_heartbeat beat_while_running
     wait "$command_pid"
     exit_code=$?
     # As in `docker run`, the command's end is the end of whatever it left running.
@@ -89,34 +87,10 @@ watch_command() {
     done
 }
 
-# Stores the logs so far, less often as the command goes on, and stops a command that was cancelled or superseded.
-heartbeat() {
-    local interval=2 stream sizes sent=''
-    io=$task/heartbeat
-    while sleep "$interval"; do
-        : >"$task/beating"
-        [ ! -e "$task/ended" ] || return 0
-        interval=$((interval < 60 ? interval + 1 : 60))
-        if s5 cp --raw "$markers.command.begin" "$io.owner"; then
-            read -r owner <"$io.owner"
-            [ "$owner" = "$execution" ] || { stop_command && return; }
-            sizes=$(stat -c %s "$task/out" "$task/err")
-            if [ "$sizes" != "$sent" ]; then
-                # A file that grows while it is sent would fail its checksum.
-                for stream in out err log; do head -c "$LIVE_LOG_BYTES" "$task/$stream" >"$io.live.$stream"; done
-                list_logs "$io.live." >"$io.list"
-                copy_once "$io.list" && sent=$sizes
-            fi
-        fi
-        rm "$task/beating"
-        [ ! -e "$task/ended" ] || return 0
-    done
-}
-
-# A beat in progress is left to finish, or its older logs could land on top of the final ones.
-stop_heartbeat() {
-    : >"$task/ended"
-    if [ -e "$task/beating" ]; then wait "$heartbeat_pid"; else kill -KILL "$heartbeat_pid" 2>/dev/null; fi
+read_peak() {
+    local sample
+    peak_kb=0
+    [ ! -f "$task/peaks" ] || while read -r sample; do peak_kb=$sample; done <"$task/peaks"
 }
 
 # The kernel may kill a child alone, which the command's exit code need not show.

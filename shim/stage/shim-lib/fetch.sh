@@ -26,6 +26,7 @@ fetch_inputs() {
 place() {
     local list="$task/$1" kept="$job/kept$4/$1"
     [ -s "$list" ] && [ ! -e "$kept" ] || return 0
+    [ -n "$heartbeat_pid" ] || start_heartbeat beat_while_fetching
     mkdir -p "$4"
     from_cache "$1" "$3" "$4" || download "$list" "$4" || fail_transfer input "An input cannot be fetched" || return
     (cd "$4" && arrange "$list") 2>"$io.err" || fail input "An input cannot be unpacked: $(cat "$io.err")" || return

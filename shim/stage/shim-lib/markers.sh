@@ -157,8 +157,8 @@ list_logs() {
 }
 
 write_record() {
-    local peak_kb=0 sample mode=fetch quoted_cause=null
-    [ ! -f "$task/peaks" ] || while read -r sample; do peak_kb=$sample; done <"$task/peaks"
+    local mode=fetch quoted_cause=null
+    read_peak
     [ ! -f "$task/mounted" ] || mode=mount
     [ -z "$cause" ] || quoted_cause=\"$cause\"
     printf '{"format": 1, "token": "%s", "execution": "%s", "host": "%s", "staging": "%s", ' \

@@ -1,11 +1,17 @@
 # shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
-# Absolute paths that the runtime was asked for, and FUSE mounts of the store.
+# The container and the absolute paths that the runtime was asked for, and FUSE mounts of the store.
 
 # Sets $mount_options, and fails if the path is not a mount point.
 is_mounted() {
     mount_options=$(path=$1 awk '{ gsub(/\\040/, " ", $5) } $5 == ENVIRON["path"] { options = $6 }
         END { print options }' /proc/self/mountinfo)
     [ -n "$mount_options" ]
+}
+
+# A worker that does not take the job for Apptainer's would run the command on its own system, and say nothing.
+check_container() {
+    [ "$runtime" != apptainer ] || [ -n "${APPTAINER_CONTAINER-}${SINGULARITY_CONTAINER-}" ] || [ -d /.singularity.d ] ||
+        give_up "$EXIT_IMAGE" "This worker started the job outside its image. Use --runtime any, or tell the pool's staff."
 }
 
 # HTCondor skips a mount that it cannot make, and says nothing. Lines are `KIND<tab>PATH`.

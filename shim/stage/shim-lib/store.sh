@@ -22,11 +22,13 @@ load_keys() {
     [ ! -f "$shipped/shim-ca.pem" ] || export AWS_CA_BUNDLE="$shipped/shim-ca.pem"
 }
 
+# Also lists in $io.moved the bytes that each second wrote, whether to the disk or to the store.
 watchdog() {
-    local idle=0 before=0 moved received sent
+    local idle=0 before=0 counted=0 moved received sent
     while sleep 1 && [ -d "/proc/$1" ]; do
         if { read -r _ received && read -r _ sent; } 2>/dev/null <"/proc/$1/io"; then
             moved=$(((received + sent) / 1024))
+            echo $((sent - counted)) >>"$io.moved" && counted=$sent
         else
             moved=$(awk '{ print $14 + $15 }' "/proc/$1/stat") # a kernel without I/O accounting: CPU time
         fi
