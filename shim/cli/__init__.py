@@ -1,5 +1,7 @@
 """The `shim` command. Each subcommand is a module, imported only when it is used."""
 
+import atexit
+import gc
 import importlib
 import sys
 
@@ -46,6 +48,9 @@ def shim() -> None:
 
 
 def main() -> None:
+    # What a launcher loads and plans lives until it exits. Searching that for garbage is a third of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         sys.exit(shim(prog_name="shim", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
