@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,7 +20,9 @@ NEVER_MATCH = ("--submit-key", "requirements=false")
 
 def in_turn(*measures: Callable[[], float], rounds: int = 3) -> list[float]:
     """The median of each. They take turns, so that a slow spell of the machine's falls on all."""
-    return [median(times) for times in zip(*([each() for each in measures] for _ in range(rounds)), strict=True)]
+    turns = list(zip(*([each() for each in measures] for _ in range(rounds)), strict=True))
+    print("rounds:", *(" ".join(f"{seconds:.1f}" for seconds in times) for times in turns), sep=" | ", file=sys.stderr)
+    return list(map(median, turns))
 
 
 def _bare_description(bench: Bench, count: int, extra: str = "") -> Path:

@@ -4,20 +4,18 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from statistics import median
 
 from benchmarks.bench import SHIM, Bench, cost, new_name, output
-from benchmarks.scheduling import Row
+from benchmarks.scheduling import Row, in_turn
 from shim import conda
 from tests.support.proxy import Proxy
 
 MIB = 2**20
-ROUNDS = 3
-# Prints the seconds of each direction. It runs in the same image, on the same worker, as the shim's own staging.
-S5CMD_ALONE = """
+# Makes each SOURCE DESTINATION copy and times the last, in the image and the slot that the shim's own staging gets.
+TIMED_COPIES = """
     now() { cut -d ' ' -f 1 /proc/uptime; }
-    a=$(now); "$SHIM_S5CMD" cp "$1*" d/ >/dev/null; b=$(now); "$SHIM_S5CMD" cp d/ "$2" >/dev/null; c=$(now)
-    rm -r d; echo $a $b $c
+    while [ $# -gt 0 ]; do began=$(now); "$SHIM_S5CMD" cp "$1" "$2" >/dev/null; ended=$(now); shift 2; done
+    rm -r d; echo $began $ended
 """
 
 
@@ -27,37 +25,39 @@ def staging(bench: Bench) -> Iterator[Row]:
         (local / f"small-{number}").write_bytes(os.urandom(4096))
     (local / "large").write_bytes(os.urandom(MIB) * 1024)
     output("s5cmd", "cp", f"{local}/", source)
-    shutil.rmtree(local)
     task = [*SHIM, "run", "--image", bench.image, "--memory", "4G", "--disk", "8G"]
+    aws = [conda.program("aws"), "s3", "cp", "--recursive", "--only-show-errors"]
 
-    def with_shim() -> tuple[float, float]:
-        status = json.loads(output(*task, "--json", "-i", f"d={source}", "-o", f"d={sink}", "--", "true"))
-        record = json.loads(output("s5cmd", "cat", f"{status['workdir']}.shim/*/record.json"))
-        return record["fetch_ms"] / 1000, record["upload_ms"] / 1000
-
-    def with_s5cmd() -> tuple[float, float]:
-        said = output(*task, "--export-credentials", "--", "sh", "-ec", S5CMD_ALONE, "sh", source, sink)
-        began, fetched, uploaded = map(float, said.split())
-        return fetched - began, uploaded - fetched
-
-    def with_aws() -> tuple[float, float]:
-        copy = [conda.program("aws"), "s3", "cp", "--recursive", "--only-show-errors"]
-        seconds = cost(*copy, source, local).seconds, cost(*copy, local, sink).seconds
-        shutil.rmtree(local)
-        return seconds
-
-    def afresh(times: tuple[float, float]) -> tuple[float, float]:
+    def settle() -> None:
+        """Each round starts with nothing waiting to be written, and with the source in the store's page cache."""
+        output("s5cmd", "cp", local / "small-0", sink)  # rm fails if it finds nothing
         output("s5cmd", "rm", f"{sink}*")
         os.sync()
-        return times
+        cost("s5cmd", "cat", f"{source}*")
 
-    rounds = [(afresh(with_shim()), afresh(with_s5cmd())) for _ in range(ROUNDS)]
-    aws = afresh(with_aws())
-    works = {"Fetch 2,000 files of 4 KB and one of 1 GB": [0], "Upload the same": [1], "Both ways together": [0, 1]}
-    for work, ways in works.items():
-        ours, alone = (median(sum(each[who][way] for way in ways) for each in rounds) for who in (0, 1))
-        baseline = f"{alone:.1f} s (AWS CLI: {sum(aws[way] for way in ways):.1f} s)"
-        yield work, f"{ours:.1f} s", baseline, f"{ours / alone:.2f} times the time"
+    def with_shim(phase: str, outputs: str) -> float:
+        settle()
+        status = json.loads(output(*task, "--json", "-i", f"d={source}", "-o", outputs, "--", "true"))
+        record = json.loads(output("s5cmd", "cat", f"{status['workdir']}.shim/*/record.json"))
+        return record[f"{phase}_ms"] / 1000
+
+    def with_s5cmd(*copies: str) -> float:
+        settle()
+        said = output(*task, "--export-credentials", "--", "sh", "-ec", TIMED_COPIES, "sh", *copies)
+        began, ended = map(float, said.split())
+        return ended - began
+
+    def row(work: str, ours: float, alone: float, *aws_copy: object) -> Row:
+        settle()
+        baseline = f"{alone:.1f} s (AWS CLI: {cost(*aws, *aws_copy).seconds:.1f} s)"
+        return work, f"{ours:.1f} s", baseline, f"{ours / alone:.2f} times the time"
+
+    fetch = f"{source}*", "d/"
+    times = in_turn(lambda: with_shim("fetch", "nothing*"), lambda: with_s5cmd(*fetch), rounds=7)
+    yield row("Fetch 2,000 files of 4 KB and one of 1 GB", *times, source, local)
+    times = in_turn(lambda: with_shim("upload", f"d={sink}"), lambda: with_s5cmd(*fetch, "d/", sink))
+    yield row("Upload the same", *times, local, sink)
+    shutil.rmtree(local)
 
 
 def caching(bench: Bench) -> Iterator[Row]:

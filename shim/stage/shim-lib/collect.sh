@@ -46,7 +46,7 @@ store_outputs() {
     disk_kb=$(du -skx "$task" 2>/dev/null | awk '{ print $1 }')
     [ -s "$task/found" ] || return 0
 
-    awk -F "$TAB" '$1 == "f" { print $6 }' "$task/found" | for_each_line md5sum >"$task/digests" 2>/dev/null &
+    (give_way; awk -F "$TAB" '$1 == "f" { print $6 }' "$task/found" | for_each_line md5sum) >"$task/digests" 2>/dev/null &
     digester=$!
     awk -F "$TAB" '$1 == "f" && $7 == "upload" { print $6 "\t" $4 }' "$task/found" >"$task/uploads"
     log "Storing the outputs."

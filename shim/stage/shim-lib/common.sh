@@ -84,6 +84,13 @@ load_settings() {
     . "$job/settings"
 }
 
+# A transfer has one thread and sets the pace, so a subshell that computes digests takes the time that it leaves.
+give_way() {
+    local pid
+    read -r pid _ </proc/self/stat
+    renice -n 10 -p "$pid" >/dev/null 2>&1
+}
+
 # Runs a command on each line of stdin, many at a time.
 for_each_line() {
     tr '\n' '\0' | xargs -0 -r "$@"

@@ -2,10 +2,12 @@
 # s5cmd, with the timeout and the retries that it lacks. Its output lands in $io.out and $io.err.
 
 s5() {
-    local pid watchdog_pid status
+    local pid watchdog_pid status workers=8 heap_growth=100
+    # The first figures fit in the smallest slot. Memory to spare buys more requests in flight, and less collecting.
+    [ "$slot_memory_mb" -lt 512 ] || workers=32 heap_growth=400
     (
         load_keys
-        exec "$s5cmd" --retry-count 2 --numworkers 8 "$@"
+        GOGC=$heap_growth exec "$s5cmd" --retry-count 2 --numworkers "$workers" "$@"
     ) </dev/null >"$io.out" 2>"$io.err" &
     pid=$!
     watchdog "$pid" &

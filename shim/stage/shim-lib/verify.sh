@@ -37,7 +37,7 @@ start_digesting() {
     rm -rf "$io.memo"
     into=$2 awk -F "$TAB" '$4 + 0 > 0 { print ENVIRON["into"] "/" $6 }' "$1" | for_each_line rm -f
     : >"$io.downloading"
-    (cd "$2" && multipart_digests "$1") >/dev/null 2>&1 &
+    (give_way; cd "$2" && multipart_digests "$1") >/dev/null 2>&1 &
     digester=$!
 }
 
@@ -49,7 +49,7 @@ multipart_digests() {
     local number etag part name memo
     awk -F "$TAB" '$4 + 0 > 0 { print NR "\t" $3 "\t" $4 "\t./" $6 }' "$1" | while IFS=$TAB read -r number etag part name; do
         # s5cmd renames a file into place once it is whole, so a second download of it has another inode.
-        while [ ! -e "$name" ] && [ -e "$io.downloading" ]; do sleep 0.05; done
+        while [ ! -e "$name" ] && [ -e "$io.downloading" ]; do sleep 0.1; done
         memo=$io.memo/$number.$(stat -c %i "$name") || continue
         [ -s "$memo" ] || { mkdir -p "$io.memo" && multipart_digest "$name" "$part" "${etag#*-}" >"$memo"; }
         printf '%s-%s  %s\n' "$(cat "$memo")" "${etag#*-}" "$name"
