@@ -1,5 +1,6 @@
 """Keeps every test away from the caller's accounts, settings and services, and clears up after the live ones."""
 
+import gc
 import os
 import secrets
 import shutil
@@ -20,6 +21,7 @@ SANDBOX_HOME = pytest.StashKey[str]()
 # These hooks are here, and not in live/, because pytest-xdist's controller loads no deeper conftest.py.
 def pytest_configure(config):
     """Choose one directory for the run's sandboxes. pytest's own are under /tmp, which jobs cannot see."""
+    gc.set_threshold(100_000)  # as in the command: boto3's models are large, and no garbage
     # A shell's background job ignores SIGINT, and so would the launchers that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     inherited = getattr(config, "workerinput", {}).get("sandbox_home")

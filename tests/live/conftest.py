@@ -97,10 +97,14 @@ def sandbox_directory(sandbox_home):
 
 
 @pytest.fixture
-def plain_sandbox(sandbox_directory, sandbox_environment, monkeypatch):
-    """A pool with no site features that this test alone uses, and may disturb. It takes the main sandbox's place."""
+def plain_sandbox(request, sandbox_directory, sandbox_environment, monkeypatch):
+    """A pool with no site features that this test alone uses, and may disturb. It takes the main sandbox's place.
+
+    Parametrize it indirectly with "docker" for an engine.
+    """
+    docker = hasattr(request, "param") and engine.can_start_own()
     with needed("a private sandbox"):
-        private = sandboxes.up(sandbox_directory, Options(htcondor="25", docker=engine.can_start_own()))
+        private = sandboxes.up(sandbox_directory, Options(htcondor="25", docker=docker))
     return select(private, monkeypatch)
 
 
@@ -176,7 +180,7 @@ def busybox_variant(sandbox, docker_image):
 
 
 def s3_client(env):
-    return boto3.session.Session().client(
+    return boto3.client(
         "s3",
         endpoint_url=env["AWS_ENDPOINT_URL"],
         aws_access_key_id=env["AWS_ACCESS_KEY_ID"],

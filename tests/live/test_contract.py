@@ -1,11 +1,11 @@
 """What every backend must do alike. Starting a job is the costly step, so each test asks several things of one."""
 
 import json
-import time
 
 import pytest
 
 from shim import Executor, State, Task, TaskFailedError, as_completed
+from tests.support.waiting import eventually
 
 PATIENCE = 120
 
@@ -95,10 +95,7 @@ def test_cancelling_from_another_shell_lets_the_command_clean_up(backend, image,
     command = "trap 'echo stopping; exit' TERM; echo ready; sleep 600 & wait"
     with Executor("r") as pool:
         job = pool.submit(Task(image=image, command=command))
-        deadline = time.monotonic() + PATIENCE
-        while job.stdout() != "ready\n":
-            assert time.monotonic() < deadline, job.status()
-            time.sleep(0.2)
+        eventually(lambda: job.stdout() == "ready\n")
         done = shim("cancel", "r", "--json")
         assert outcomes(done) == {"task": ("cancelled", None, None)}, done.stderr
         assert job.wait(PATIENCE).state is State.CANCELLED

@@ -43,7 +43,7 @@ def test_scoped_keys_reach_the_runs_prefixes_and_nothing_else(store, execute, tm
 
 
 def test_a_session_token_works(store, execute, monkeypatch):
-    sts = boto3.client("sts", endpoint_url=os.environ["AWS_ENDPOINT_URL"])
+    sts = boto3.Session().client("sts", endpoint_url=os.environ["AWS_ENDPOINT_URL"])
     keys = sts.assume_role(RoleArn="arn:aws:iam::000000000000:role/any", RoleSessionName="test")["Credentials"]
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", keys["AccessKeyId"])
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", keys["SecretAccessKey"])

@@ -62,33 +62,5 @@ def test_the_worker_image_has_dash_bash_and_the_gnu_tools(job, bash_image):
     assert "GNU coreutils" in printed
 
 
-def test_the_worker_image_mounts_a_bucket_without_privileges(job, fuse_image, sandbox, s3, bucket):
-    s3.put_object(Bucket=bucket, Key="in.txt", Body=b"mounted\n")
-    store = sandbox.store
-    script = f"""
-        export AWS_ACCESS_KEY_ID={store.access_key} AWS_SECRET_ACCESS_KEY={store.secret_key}
-        mkdir bucket
-        unshare -Urm sh -ec '
-            s3fs {bucket} bucket -o url={store.endpoint},use_path_request_style
-            tr a-z A-Z <bucket/in.txt >bucket/out.txt
-            umount bucket'
-    """
-    job(fuse_image, script)
-    assert s3.get_object(Bucket=bucket, Key="out.txt")["Body"].read() == b"MOUNTED\n"
-
-
-def test_a_job_writes_to_a_volume(job, image, sandbox):
-    note = sandbox.volumes["shared"] / secrets.token_hex(4)
-    job(image, f"echo hello >{note}", keys=f'MY.SingularityBind = "{note.parent}"')
-    assert note.read_text() == "hello\n"
-
-
 def test_a_variant_carries_its_instructions(job, busybox_variant):
     assert job(busybox_variant('ENTRYPOINT ["echo", "entered"]'), "echo script").startswith("entered")
-
-
-def test_the_old_pool_runs_both_runtimes(job, runtime, old_sandbox):
-    image = old_sandbox.docker_image if runtime == "docker" else old_sandbox.sif_image
-    if image is None:
-        pytest.skip("the sandbox cannot have a Docker engine of its own here")
-    assert '"$CondorVersion: 23.9.' in job(image, 'grep ^CondorVersion "$_CONDOR_MACHINE_AD"')

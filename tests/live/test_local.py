@@ -6,7 +6,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +15,7 @@ import pytest
 
 from shim import Executor, InvalidInputError, SchedulerError, Task
 from shim.backends.local.cores import core_count
+from tests.support.waiting import eventually
 
 PATIENCE = 120
 NO_ENGINE = "unix:///nonexistent/docker.sock"
@@ -34,14 +34,6 @@ def pool():
     executor = Executor("r", hold_backoff="1s", hold_retries=1, transfer_tries=1)
     yield executor
     executor.shutdown(cancel_futures=True)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
 
 
 def runners(state):

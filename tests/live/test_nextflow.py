@@ -5,13 +5,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from shim import Executor
+from tests.support.waiting import eventually
 
 DATA = Path(__file__).parents[1] / "data/nextflow"
 INPUTS = {"it's (1).txt": "one\n", "ref/a.txt": "two\n", "ref/sub/b.txt": "three\n", "passed.txt": "on\n"}
@@ -57,19 +57,13 @@ def work(s3, bucket):
     return Work(s3, bucket)
 
 
-def until(condition):
-    while not (found := condition()):
-        time.sleep(0.2)
-    return found
-
-
 def status_of(address):
     with Executor() as pool:
         return pool.attach(address)[0].status()
 
 
 def condor(tool, address):
-    job = until(lambda: status_of(address).job)
+    job = eventually(lambda: status_of(address).job)
     subprocess.run([tool, job.rpartition("#")[2]], check=True, capture_output=True)
 
 
@@ -105,10 +99,10 @@ def test_an_evicted_fusion_wrapper_publishes_no_exit_status(shim, work, bucket, 
     url = work.prepare("fusion", "ab/cd", "sleep 600")
     assert shim("run", "--image", bash_docker_image, "--workdir", url, "--name", bucket, "--detach").returncode == 0
     try:
-        until(lambda: ".command.log" in work.names("ab/cd"))  # stored while the command runs
+        eventually(lambda: ".command.log" in work.names("ab/cd"))  # stored while the command runs
         first = work.read("ab/cd")[".command.begin"]
         condor("condor_vacate_job", bucket)
-        until(lambda: work.read("ab/cd")[".command.begin"] != first or ".exitcode" in work.names("ab/cd"))
+        eventually(lambda: work.read("ab/cd")[".command.begin"] != first or ".exitcode" in work.names("ab/cd"))
         assert ".exitcode" not in work.names("ab/cd")
     finally:
         shim("cancel", bucket)
@@ -207,7 +201,7 @@ def test_limits_and_holds_end_a_job_with_a_code_and_a_reason(launch, work, bash_
 def test_an_eviction_is_invisible(launch, work, bash_docker_image):
     script = f"if aws s3 ls {{work}}/saw-term; then ! aws s3 ls {{work}}/.exitcode; else {WAIT}; fi"
     with launch(work.job("evicted", bash_docker_image, script)) as nextflow:
-        until(lambda: "waiting" in work.names("evicted"))
+        eventually(lambda: "waiting" in work.names("evicted"))
         condor("condor_vacate_job", nextflow.wait_for("evicted", "RUNNING")["jobId"])
         assert nextflow.outcome("evicted") == ("SUCCEEDED", 0)
     stored = work.read("evicted")

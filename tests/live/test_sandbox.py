@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 
 import boto3
@@ -14,6 +13,7 @@ import pytest
 from shim import sandbox as sandboxes
 from shim.sandbox import Options, debian, host, lifecycle, releases
 from shim.sandbox.services import Service
+from tests.support.waiting import eventually
 
 SUBMIT = "import sys, htcondor2; htcondor2.Schedd().submit(htcondor2.Submit(sys.argv[1]))"
 
@@ -63,6 +63,7 @@ def test_it_listens_on_loopback_alone(sandbox):
     assert listening_addresses(processes_of(sandbox.directory)) - {"::1"} == {"127.0.0.1"}
 
 
+@pytest.mark.parametrize("plain_sandbox", ["docker"], indirect=True)
 def test_down_ends_running_jobs_and_their_orphans(shim, plain_sandbox):
     home = plain_sandbox.state_directory
     (home / "job.sh").write_text("#!/bin/sh\ntrap '' TERM\n(setsid sleep 987 &)\nsleep 987\nexit\n")
@@ -71,10 +72,7 @@ def test_down_ends_running_jobs_and_their_orphans(shim, plain_sandbox):
     for image in images:
         keys = f"container_image = {image}\nexecutable = job.sh\nshould_transfer_files = YES"
         subprocess.run([sys.executable, "-c", SUBMIT, keys], cwd=home, check=True)
-    deadline = time.monotonic() + 120
-    while len(sleepers(plain_sandbox.directory)) < 2 * len(images):
-        assert time.monotonic() < deadline, "the jobs did not start"
-        time.sleep(0.2)
+    eventually(lambda: len(sleepers(plain_sandbox.directory)) >= 2 * len(images))
     started = processes_of(plain_sandbox.directory)
 
     assert shim("sandbox", "down", "--dir", plain_sandbox.directory).returncode == 0

@@ -190,11 +190,8 @@ class TestOnHTCondor23:
         corrupt = old_sandbox.state_directory / "corrupt.sif"
         corrupt.write_bytes(b"not an image" * 1000)
         status = run.result("--image", corrupt, "--", "true", timeout=200)
-        assert (status["state"], "never finished" in status["reason"] or status["cause"] == "image") == (
-            "failed",
-            True,
-        ), status
-        print(status)
+        assert status["state"] == "failed"
+        assert "never finished" in status["reason"] or status["cause"] == "image", status
 
 
 def docker_image_of(sandbox):

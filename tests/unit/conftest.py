@@ -22,7 +22,9 @@ def s3(moto_endpoint, isolated_environment, monkeypatch):
     # No job runs in these tests, so any file will do for s5cmd.
     for name, value in (variables | {"SHIM_S5CMD": __file__}).items():
         monkeypatch.setenv(name, value)
-    return boto3.Session().client("s3", endpoint_url=moto_endpoint, region_name="us-east-1")
+    return boto3.client(
+        "s3", "us-east-1", endpoint_url=moto_endpoint, aws_access_key_id="id", aws_secret_access_key="x"
+    )
 
 
 @pytest.fixture
