@@ -1,14 +1,17 @@
 """The `aws` stand-in against the real AWS CLI: the same command must leave the same files, objects and status."""
 
+import io
 import os
 import re
 import shlex
 import subprocess
 
 import pytest
+from boto3.s3.transfer import TransferConfig
 
 from shim import conda
 from shim.engines.nextflow.stand_in import JOB_FILES
+from tests.support import proxy as faults
 
 AWKWARD = 'it\'s "a" [b] %20+#é & $x'
 OBJECTS = ["in/a.txt", "in/ref/", "in/ref/b", "in/ref/sub/c", "in/ref.fai", "in/ref2/d", f"in/{AWKWARD}/{AWKWARD}"]
@@ -72,3 +75,41 @@ def test_the_stand_in_does_what_the_aws_cli_does(form, s3, bucket, tmp_path):
         }
 
     assert effects(JOB_FILES / "aws", "ours") == effects(conda.program("aws"), "real")
+
+
+@pytest.fixture
+def download(proxy, tmp_path):
+    def through_the_proxy(*words):
+        env = {**os.environ, "SHIM_S5CMD": str(conda.program("s5cmd")), "S3_ENDPOINT_URL": proxy.endpoint}
+        return subprocess.run([JOB_FILES / "aws", "s3", "cp", *words], cwd=tmp_path, env=env, capture_output=True)
+
+    return through_the_proxy
+
+
+def test_a_damaged_download_is_fetched_again(store, proxy, download, tmp_path):
+    for name in "abc":
+        store.put(f"in/{name}", name)
+    proxy.on("GET", "in/b$", faults.flip_a_byte, times=1)
+    assert download("--recursive", f"{store.url}in", "got").returncode == 0
+    assert [(tmp_path / "got" / name).read_text() for name in "abc"] == list("abc")
+    assert len(proxy.seen("GET", "in/[ac]$")) == 2
+    proxy.on("GET", "in/a$", faults.flip_a_byte, times=1)
+    assert download(f"{store.url}in/a", "-").stdout == b"a"
+
+
+def test_a_multipart_object_that_changes_under_way_is_fetched_again(store, proxy, download):
+    store.s3.upload_fileobj(io.BytesIO(b"old"), store.name, "f", Config=TransferConfig(multipart_threshold=1))
+
+    def serve_and_replace(exchange):
+        old = exchange.forward()
+        store.put("f", "new")
+        exchange.reply(*old)
+
+    proxy.on("GET", "/f$", serve_and_replace, times=1)
+    assert download(f"{store.url}f", "-").stdout == b"new"
+
+
+def test_an_object_that_never_arrives_twice_alike_fails(store, proxy, download):
+    proxy.on("GET", "/f$", faults.after(lambda: store.put("f", os.urandom(8))))
+    done = download(store.put("f", "first"), "-")
+    assert (done.returncode, done.stdout, f"{store.url}f keeps" in done.stderr.decode()) == (1, b"", True)

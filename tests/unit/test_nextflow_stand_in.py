@@ -71,7 +71,7 @@ def test_a_refused_listing_is_not_an_empty_directory(run):
 
 def test_a_stalled_transfer_is_tried_again(run):
     script = 'echo try >>"$NOTES"; [ "$(wc -l <"$NOTES")" -gt 1 ] || exec sleep 600'
-    done, notes = run(script, AWS, "s3", "cp", "s3://b/k", "x", SHIM_AWS_STALL_SECONDS="1")
+    done, notes = run(script, AWS, "s3", "cp", "notes", "s3://b/k", SHIM_AWS_STALL_SECONDS="1")
     assert (done.returncode, notes) == (0, ["try", "try"])
 
 
