@@ -19,7 +19,7 @@ def activities(tracker: Tracker, statuses: Iterable[Status]) -> dict[str, str]:
     def read(task: str) -> str | None:
         with suppress(StoreError):  # the poll warns of an outage, and a task's state never depends on this
             progress = evidence.progress(tracker.store, tracker.ledger.current[task])
-            return progress and in_words(progress)
+            return in_words(progress) if progress else None
         return None
 
     running = [status.task for status in statuses if status.state is State.RUNNING]

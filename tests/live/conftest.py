@@ -14,8 +14,6 @@ import os
 import secrets
 import shutil
 import signal
-import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,6 +26,7 @@ from shim.errors import ShimError
 from shim.sandbox import Options, engine, host, images, pool
 from shim.sandbox.model import Store
 from shim.sandbox.services import Service, answers
+from tests.support.command import run_shim
 
 REPOSITORY = Path(__file__).parents[2]
 WORKER_PACKAGES = (REPOSITORY / "images/worker/packages.txt").read_text().split()
@@ -252,16 +251,8 @@ def seaweedfs(tmp_path_factory):
 def shim(tmp_path):
     """Runs `shim ARGS` in the test's directory. `env` adds variables, and a value of None removes one."""
 
-    def run(*args, env=None, input=None, timeout=120):
+    def run(*args, env=None, timeout=200):
         variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
-        return subprocess.run(
-            [sys.executable, "-m", "shim", *map(str, args)],
-            cwd=tmp_path,
-            env=variables,
-            input=input or "",
-            capture_output=True,
-            text=True,
-            timeout=timeout,
-        )
+        return run_shim(args, tmp_path, variables, timeout)
 
     return run

@@ -189,7 +189,7 @@ class TestOnHTCondor23:
     def test_a_corrupt_sif_is_stopped(self, old_sandbox, run):
         corrupt = old_sandbox.state_directory / "corrupt.sif"
         corrupt.write_bytes(b"not an image" * 1000)
-        status = run.result("--image", corrupt, "--", "true", timeout=200)
+        status = run.result("--image", corrupt, "--", "true")
         assert status["state"] == "failed"
         assert "never finished" in status["reason"] or status["cause"] == "image", status
 
