@@ -30,9 +30,11 @@ def command(runs: tuple[str, ...], older_than: str | None, keep_logs: bool, dry_
     cutoff = time.time() - _seconds(older_than)
     with Services(common.settings_from(profile=profile)) as services:
         ledgers = {ledger.run.name: ledger for ledger in read_ledgers(services.store, services.settings.required_root)}
-        for name in [name.rstrip("/") for name in runs] or list(ledgers):
-            if older_than and name in ledgers and ledgers[name].last_change > cutoff:
-                continue
+        recent = {name for name, ledger in ledgers.items() if older_than and ledger.last_change > cutoff}
+        chosen = [name for name in [run.rstrip("/") for run in runs] or ledgers if name not in recent]
+        if not chosen:
+            log.info(f"Nothing to clean: no run has been left alone for {older_than}.")
+        for name in chosen:
             run = Run(services, name)
             run.look()
             run.tracker.select(None)

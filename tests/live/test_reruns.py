@@ -112,7 +112,8 @@ def test_clean_deletes_what_the_shim_stored_and_nothing_else(store, execute, shi
     everything = set(store.keys())
 
     assert f"{store.url}runs/r/task/a" in shim("clean", "r", "--dry-run").stdout.split()
-    assert (shim("clean", "--older-than", "1h").returncode, set(store.keys())) == (0, everything)
+    assert "Nothing to clean" in shim("clean", "--older-than", "1h").stderr
+    assert set(store.keys()) == everything
     shim("clean", "r", "--keep-logs")
     assert (everything - set(store.keys()), shim("logs", "r/task").stdout) == ({"runs/r/task/a"}, "said\n")
     shim("clean", "r")
