@@ -61,6 +61,9 @@ def main() -> None:
         click.echo(f"shim: {error}", err=True)
     except OSError as error:
         click.echo(f"shim: {error.filename or 'this machine'}: {error.strerror or error}.", err=True)
+    except UnicodeEncodeError as error:
+        character = ascii(error.object[error.start])
+        click.echo(f"shim: {error.encoding} has no {character}. Use UTF-8 text, and set LC_ALL=C.UTF-8.", err=True)
     except click.Abort:
         sys.exit(130)
     sys.exit(NOT_THE_COMMAND)

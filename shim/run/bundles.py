@@ -1,7 +1,7 @@
 """Local inputs. Each is stored once, under the digest of its content: a file as it is, a directory as a tar."""
 
 import hashlib
-import os
+import re
 import stat
 import tarfile
 from collections.abc import Iterator, Mapping
@@ -16,9 +16,11 @@ from shim.run.catalog import item_of
 from shim.run.meter import metered
 from shim.stage.parcels import Kind, Parcel
 from shim.store.client import Object, Store, concurrently
+from shim.task.text import read_text, refusal
 from shim.workdir.keys import shared_prefix
 
 IGNORE_FILE = ".shimignore"
+MAX_IGNORE_BYTES = 2**20
 FIXED_MTIME = 946_771_200  # so that the same files always make the same tar
 
 
@@ -48,9 +50,7 @@ def pack(source: Path, root: str, temporary: Path) -> Bundle:
 
 def _tar(directory: Path, temporary: Path) -> Path:
     ignore_file = directory / IGNORE_FILE
-    ignored = GitIgnoreSpec.from_lines(
-        os.fsdecode(ignore_file.read_bytes()).splitlines() if ignore_file.exists() else []
-    )
+    ignored = _read_patterns(ignore_file)
     with (
         NamedTemporaryFile(dir=temporary, delete=False) as file,
         tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as tar,
@@ -68,6 +68,14 @@ def _tar(directory: Path, temporary: Path) -> Path:
             else:
                 raise InvalidInputError(f"{path} is not a file or a directory. List it in {ignore_file}.")
     return Path(file.name)
+
+
+def _read_patterns(path: Path) -> GitIgnoreSpec:
+    lines = read_text(path, MAX_IGNORE_BYTES).split("\n") if path.exists() else []
+    try:
+        return GitIgnoreSpec.from_lines(lines)
+    except (ValueError, re.error) as error:
+        raise refusal(path, None, f"{error}. Write each line as in a .gitignore.") from None
 
 
 def _walk(directory: Path, prefix: str, ignored: GitIgnoreSpec, above: tuple[Path, ...]) -> Iterator[tuple[Path, str]]:

@@ -98,8 +98,8 @@ class JobDirectory:
         if ca_bundle:
             shutil.copyfile(ca_bundle, self.path / CA_BUNDLE)
         for number, plan in enumerate(plans):
-            (self.path / f"{PLAN}{number}").write_bytes(os.fsencode(plan))
-        self.state.write(self.path / SECRETS, os.fsencode(secrets))
+            (self.path / f"{PLAN}{number}").write_bytes(_encoded(plan))
+        self.state.write(self.path / SECRETS, _encoded(secrets))
         for path in (*self.path.rglob("*"), self.path):
             self.state.hand_over(path)
 
@@ -125,3 +125,8 @@ class JobDirectory:
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
+
+
+def _encoded(text: str) -> bytes:
+    """UTF-8 in any locale, as the store's keys are. A secret that is not valid text keeps its bytes."""
+    return text.encode(errors="surrogateescape")

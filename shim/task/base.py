@@ -12,7 +12,8 @@ V = TypeVar("V")
 
 
 class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+    # With any bound on strings, pydantic refuses the stray bytes that an argument or a path can hold, and JSON cannot.
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, str_min_length=0)
 
     def model_post_init(self, _: Any, /) -> None:
         """Halve the memory of an instance, since a table makes 100,000 of them and none ever changes."""
@@ -60,6 +61,8 @@ def explain(error: ValidationError, known_keys: Iterable[str] = ()) -> str:
         where = ".".join(parts)
         if problem["type"] == "extra_forbidden":
             problems.append(f"unknown key {where!r}.{did_you_mean(str(problem['loc'][-1]), known_keys)}")
+        elif problem["type"] == "string_unicode":
+            problems.append(f"{where}: holds bytes that are not UTF-8. Convert or rename it, and use a UTF-8 locale.")
         else:
             what = problem["msg"].removeprefix("Value error, ").rstrip(".") + "."
             problems.append(f"{where}: {what}" if where else what)

@@ -21,7 +21,7 @@ MAX_WORD_BYTES = 128 * 1024 - 1  # Linux's limit on one argument or variable
 
 
 def _word(text: str) -> str:
-    if "\0" in text or len(text.encode(errors="surrogatepass")) > MAX_WORD_BYTES:
+    if "\0" in text or len(text.encode()) > MAX_WORD_BYTES:
         raise ValueError("a program cannot be given a NUL or more than 128 KB in one value. Put it in an input file.")
     return text
 

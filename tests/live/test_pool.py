@@ -29,6 +29,20 @@ def test_arguments_and_variables_arrive_byte_for_byte(run, image):
     assert len(run.ads("history")) == 1
 
 
+def test_a_table_means_the_same_in_a_locale_that_is_not_utf_8(store, tmp_path):
+    def in_ascii(*words):
+        env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+        return subprocess.run([sys.executable, "-m", "shim", *words], cwd=tmp_path, env=env, capture_output=True)
+
+    store.put("é", "in ")
+    (tmp_path / "t.csv").write_text("n,word\né,雪\n", encoding="utf-8")
+    task = ["--submit-key", "universe=local", "-i", f"in={store.url}{{{{n}}}}", "--", "sh", "-c"]
+    done = in_ascii("run", "--name", "r", "--each", "t.csv", *task, "echo {{word}} | cat in - >{{n}}.txt")
+    assert store.get("runs/r/é/é.txt") == "in 雪\n".encode(), done.stderr
+    refused = in_ascii("fetch", "r")
+    assert (refused.returncode, refused.stderr.count(b"\n"), b"LC_ALL" in refused.stderr) == (125, 1, True)
+
+
 @pytest.mark.parametrize(("pinned", "seen"), [("docker", "/.dockerenv"), ("apptainer", "/.singularity.d")])
 def test_a_registry_image_runs_under_the_pinned_runtime(run, docker_image, pinned, seen):
     done = run("--image", docker_image, "--runtime", pinned, "--", "sh", "-c", f"test -e {seen} -a ! -e /usr")

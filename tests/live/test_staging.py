@@ -12,7 +12,7 @@ from shim.store.client import concurrently
 from tests.live.conftest import s3_client
 
 MIB = 2**20
-ODD_NAMES = ["a b(1).txt", "x+y%20z", "q?#&", "-rf", "[1]*", "café ñ.txt", 'it\'s "so"', "$(x) `y`", " padded "]
+ODD_NAMES = ["a b(1).txt", "x+y%20z", "q?#&", "-rf", "[1]*", "café 雪 🧬.txt", 'it\'s "so"', "$(x) `y`", " padded "]
 every_shell = pytest.mark.parametrize(
     ("s3", "shell"), [("minio", "dash"), ("minio", "bash"), ("seaweedfs", "busybox")], indirect=True
 )
@@ -140,6 +140,7 @@ def test_links_to_the_tasks_own_files_become_real_content(store, execute):
         ('ln -s "$_CONDOR_SCRATCH_DIR/shim-keys" out/bad', "out/bad is a link that leads out"),
         ("mkfifo out/bad", "out/bad is not a file or a directory"),
         ("touch 'out/bad\nname'", "out/bad?name has a control character"),
+        ("touch out/caf$(printf '\\351')", "has a name that is not UTF-8"),
         ("touch 'out/bad\\name'", "or a backslash"),
     ],
 )
@@ -164,7 +165,7 @@ def test_a_writable_mount_sends_back_new_files_and_a_read_only_one_does_not(stor
 def test_a_local_tree_is_stored_once_by_content(store, execute, tmp_path):
     project = tmp_path / "project"
     (project / "junk").mkdir(parents=True)
-    (project / ".shimignore").write_text("junk/\n")
+    (project / ".shimignore").write_bytes(b"\xef\xbb\xbfjunk/\r\n")  # as Notepad saves it
     (project / "code").write_text("v1")
     (project / "link").symlink_to("code")
     assert execute("cat project/link; ls project", inputs=[project]).stdout() == "v1code\nlink\n"

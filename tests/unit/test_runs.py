@@ -197,3 +197,11 @@ def test_a_scope_too_long_to_list_is_widened_for_reading_only():
     ]
     with pytest.raises(shim.InvalidInputError, match="too many places"):
         scope_policy([], [f"s3://work/{n}/elsewhere/" for n in range(200)])
+
+
+@pytest.mark.parametrize("content", [b"!", b"[z-a]", "junk/".encode("utf-16")])
+def test_a_shimignore_that_cannot_be_read_is_refused_by_name(submit, tmp_path, content):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/.shimignore").write_bytes(content)
+    with pytest.raises(shim.InvalidInputError, match=r"project/\.shimignore: "):
+        submit("true", inputs=[tmp_path / "project"])

@@ -188,3 +188,12 @@ def test_layers_replace_keys_and_combine_requirements():
 def test_tasks_cannot_share_an_output():
     tasks = [task(name="a", outputs=["d/x=s3://out/"]), task(name="b", outputs=["y=s3://out/x"]), task(name="c")]
     assert check_together(tasks) == ["a, b: 2 tasks share the output 's3://out/x'. Give each its own."]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"command": "echo \udcff"}, {"env": {"K": "\udcff"}}, {"submit": {"+K": "\udcff"}}, {"inputs": ["in=\udcff/x"]}],
+)
+def test_bytes_that_are_not_utf_8_are_refused_wherever_they_stand(fields):
+    with pytest.raises(InvalidInputError, match="not UTF-8"):
+        task(**fields)

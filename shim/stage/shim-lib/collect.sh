@@ -85,6 +85,9 @@ find_outputs() {
         FILENAME == ARGV[1] { before[$0]; if (/^d/) old_directory[$5]; next }
         $0 in before || $5 in old_directory || $5 == "." { next }
         ENVIRON["root"] == "." && $5 ~ /^\.\/(\.exitcode$|\.command\.(begin|out|err|log)$|\.shim($|\/))/ { next }
+        $5 ~ /[^ -~]/ && $5 !~ /^([ -~]|([\302-\337]|[\340-\357][\200-\277]|[\360-\364][\200-\277][\200-\277])[\200-\277])*$/ {
+            print "Output " substr($5, 3) " has a name that is not UTF-8. Rename it." >"/dev/stderr"; next
+        }
         !/^[-d]/ { print "Output " substr($5, 3) " is not a file or a directory." >"/dev/stderr"; next }
         {
             rest = substr($5, length(ENVIRON["strip"]) + 1)
