@@ -8,11 +8,11 @@ from benchmarks.bench import own_sandbox
 MEASUREMENTS = {
     measure.__name__: measure
     for measure in (
+        scheduling.planning,  # first, since a child's peak memory starts at that of this process
         scheduling.no_ops,
         transfers.staging,
         transfers.caching,
         scheduling.status,
-        scheduling.planning,
         scheduling.queueing,
     )
 }

@@ -23,7 +23,8 @@ def staging(bench: Bench) -> Iterator[Row]:
     local, source, sink = bench.directory(), f"s3://data/{new_name()}/", f"s3://data/{new_name()}/"
     for number in range(2000):
         (local / f"small-{number}").write_bytes(os.urandom(4096))
-    (local / "large").write_bytes(os.urandom(MIB) * 1024)
+    with (local / "large").open("wb") as large:
+        large.writelines([os.urandom(MIB)] * 1024)
     output("s5cmd", "cp", f"{local}/", source)
     task = [*SHIM, "run", "--image", bench.image, "--memory", "4G", "--disk", "8G"]
     aws = [conda.program("aws"), "s3", "cp", "--recursive", "--only-show-errors"]

@@ -73,7 +73,7 @@ multipart_digest() {
 digest_every_other_part() {
     local number="$1" piece="$io.piece$1"
     while [ "$number" -lt "$4" ]; do
-        [ "$number" -lt $(($4 - 1)) ] || : >"$piece" # the last part may be shorter
+        [ "$number" -lt $(($4 - 1)) ] || rm -f "$piece" # the last part may be shorter
         dd if="$2" of="$piece" bs=1048576 skip=$((number * $3)) count="$3" conv=notrunc &&
             echo "$number $(md5sum <"$piece")"
         number=$((number + 2))
