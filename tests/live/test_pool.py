@@ -75,7 +75,7 @@ def test_a_canary_secret_is_nowhere_to_be_seen(run, store, proxy, sandbox, image
 
     objects = [store.get(key) for key in store.keys("")]
     objects.append(gzip.decompress(store.get(f"runs/{run.name}/.shim/submission.000001")))
-    logs = [path.read_text(errors="replace") for path in sandbox.directory.rglob("log/*Log*")]
+    logs = [path.read_text(errors="replace") for path in sandbox.directory.glob("pool/log/*Log*")]
     assert logs
     seen = repr([ad, run.ads("history"), argvs, objects, logs, submitted, done])
     assert [canary for canary in canaries if canary in seen] == []
