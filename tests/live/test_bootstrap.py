@@ -221,11 +221,22 @@ def test_an_input_that_changes_in_mid_transfer_is_noticed(store, proxy, execute,
 
 
 @pytest.mark.parametrize("method", ["GET", "PUT"])
-def test_a_stalled_transfer_is_ended_and_tried_again(store, proxy, execute, method):
+def test_a_stalled_transfer_is_tried_again_and_leaves_no_partial_file(store, proxy, execute, method):
     source = store.put("in/f", "data")
     stalled = proxy.on(method, "/f$", faults.stall, times=1)
-    job = execute("cp in f", inputs=[f"in={source}"], settings={"stall_timeout": "2s"})
-    assert (store.get(job.result().outputs["f"]), stalled.times) == (b"data", 0)
+    job = execute("ls -A; cp in f", inputs=[f"in={source}"], settings={"stall_timeout": "2s"})
+    assert (store.get(job.result().outputs["f"]), job.stdout(), stalled.times) == (b"data", "in\n", 0)
+
+
+def test_the_command_never_starts_beside_the_partial_files_of_a_killed_s5cmd(store, proxy, submit, scheduler, tmp_path):
+    stalled = proxy.on("GET", "/f$", faults.stall, times=1)
+    job = submit(f"touch {tmp_path}/started; ls -A", inputs=[store.put("f", "data")])
+    process = scheduler.start()
+    eventually(lambda: not stalled.times)
+    next(child for child in psutil.Process(process.pid).children(recursive=True) if "s5cmd" in child.name()).kill()
+    assert (scheduler.finish(process, requeue=True), (tmp_path / "started").exists()) == (Exit.STORE_BEFORE, False)
+    scheduler.run()
+    assert job.stdout() == "f\n"
 
 
 def test_a_store_that_caps_requests_gets_parts_and_only_a_failed_part_twice(store, proxy, execute, tmp_path):

@@ -1,13 +1,11 @@
 """The `aws` stand-in against the real AWS CLI: the same command must leave the same files, objects and status."""
 
-import io
 import os
 import re
 import shlex
 import subprocess
 
 import pytest
-from boto3.s3.transfer import TransferConfig
 
 from shim import conda
 from shim.engines.nextflow.stand_in import JOB_FILES
@@ -97,8 +95,15 @@ def test_a_damaged_download_is_fetched_again(store, proxy, download, tmp_path):
     assert download(f"{store.url}in/a", "-").stdout == b"a"
 
 
+def test_a_stalled_download_leaves_no_partial_file(store, proxy, download, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHIM_AWS_STALL_SECONDS", "2")
+    proxy.on("GET", "/f$", faults.stall, times=1)
+    assert download(store.put("f", "data"), "got/").returncode == 0
+    assert {path.name: path.read_text() for path in (tmp_path / "got").iterdir()} == {"f": "data"}
+
+
 def test_a_multipart_object_that_changes_under_way_is_fetched_again(store, proxy, download):
-    store.s3.upload_fileobj(io.BytesIO(b"old"), store.name, "f", Config=TransferConfig(multipart_threshold=1))
+    store.put_in_parts("f", "old")
 
     def serve_and_replace(exchange):
         old = exchange.forward()

@@ -1,3 +1,7 @@
+import io
+
+from boto3.s3.transfer import TransferConfig
+
 from shim.task.names import split_url
 
 
@@ -13,6 +17,11 @@ class Bucket:
     def put(self, key, body=""):
         self.s3.put_object(Bucket=self.name, Key=self._key(key), Body=body.encode() if isinstance(body, str) else body)
         return self.url + self._key(key)
+
+    def put_in_parts(self, key, text):
+        """An object with the ETag of a large one."""
+        in_parts = TransferConfig(multipart_threshold=1)
+        self.s3.upload_fileobj(io.BytesIO(text.encode()), self.name, self._key(key), Config=in_parts)
 
     def get(self, key):
         """The bytes, or None."""

@@ -75,6 +75,11 @@ def test_a_stalled_transfer_is_tried_again(run):
     assert (done.returncode, notes) == (0, ["try", "try"])
 
 
+def test_a_download_whose_s5cmd_was_killed_fails_for_the_partial_files_that_it_may_have_left(run):
+    done, _ = run('case "$*" in *" run "*) kill -KILL $$ ;; esac', AWS, "s3", "cp", "s3://b/k", "k")
+    assert (done.returncode, "partial downloads" in done.stderr) == (1, True)
+
+
 def wrapper(then):
     script = f"printf 3 | aws s3 cp --sse AES256 - {MARKER}; echo | aws s3 cp - s3://work/ab/log; {then}"
     return "bash", JOB_FILES / "run.sh", MARKER, "bash", "-c", script

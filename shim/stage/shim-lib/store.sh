@@ -15,7 +15,11 @@ s5() {
     wait "$pid"
     status=$?
     kill -KILL "$watchdog_pid" 2>/dev/null
-    return "$status"
+    [ "$status" -le 1 ] || : >"$task/s5cmd-died"
+    [ -e "$io.stalled" ] || return "$status"
+    rm "$io.stalled"
+    echo "ERROR no data moved for $stall_seconds s" >"$io.err"
+    return 1
 }
 
 load_keys() {
@@ -36,8 +40,9 @@ watchdog() {
         fi
         if [ "$moved" = "$before" ]; then idle=$((idle + 1)); else idle=0 before=$moved; fi
         if [ "$idle" -ge "$stall_seconds" ]; then
-            echo "ERROR no data moved for $stall_seconds s" >>"$io.err"
-            kill -KILL "$1"
+            : >"$io.stalled"
+            # If it is asked, s5cmd removes the partial files of its downloads.
+            kill -TERM "$1" && sleep 5 && kill -KILL "$1"
             return
         fi
     done
