@@ -17,6 +17,7 @@ job=${_CONDOR_SCRATCH_DIR:-$PWD}/shim-job
 . "$shipped/shim-lib/common.sh"
 . "$shipped/shim-lib/store.sh"
 . "$shipped/shim-lib/fetch.sh"
+. "$shipped/shim-lib/bulk.sh"
 . "$shipped/shim-lib/verify.sh"
 . "$shipped/shim-lib/cache.sh"
 . "$shipped/shim-lib/mounts.sh"
@@ -100,7 +101,7 @@ run_task() {
 
 prepare_task() {
     plan=$1 index=$2 task=$job/task
-    io=$task/s5cmd
+    io=$task/s5cmd traffic=$task/traffic
     mkdir "$task" "$task/work" "$task/home" "$task/tmp"
     : >"$task/out" && : >"$task/err"
     load_settings

@@ -14,6 +14,7 @@ import pytest
 import shim
 from shim.run.activity import activities
 from shim.stage.exits import Exit
+from shim.store.client import concurrently
 from shim.task.units import MIB
 from tests.support import proxy as faults
 from tests.support.waiting import eventually
@@ -195,6 +196,19 @@ def test_a_large_prefix_costs_one_request_a_file_and_is_still_verified(store, pr
     proxy.on("GET", "in/3$", faults.flip_a_byte, times=1)
     assert execute("cat in/*", inputs=[f"{store.url}in"]).stdout() == "x" * 100
     assert len(proxy.seen("GET|HEAD", r"in/\d+$")) < 110
+
+
+@every_shell
+def test_the_large_files_of_a_large_prefix_are_fetched_once_and_verified(store, proxy, execute):
+    large, small = ["a, b", " é*", "sub/[1]?", *(f"z{n}" for n in range(7))], ["a1 b", " é1", *map(str, range(100))]
+    for name in large:
+        store.put_in_parts(f"in/{name}", name)
+    concurrently(lambda name: store.put(f"in/{name}", name), small)
+    proxy.on("GET", "in/z0$", faults.flip_a_byte, times=1)
+    job = execute("find in -type f -exec grep -h . {} +", inputs=[f"{store.url}in"])
+    assert sorted(job.stdout().splitlines()) == sorted(large + small)
+    fetches = {name: len(proxy.seen("GET", f"in/{re.escape(name)}$")) for name in large + small}
+    assert fetches == dict.fromkeys(large + small, 1) | {"z0": 2}
 
 
 @pytest.mark.parametrize("size", [10, 11 * MIB])

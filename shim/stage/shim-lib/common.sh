@@ -84,7 +84,7 @@ load_settings() {
     . "$job/settings"
 }
 
-# A transfer has one thread and sets the pace, so a subshell that computes digests takes the time that it leaves.
+# The transfer of a large file has one thread and sets the pace, so this subshell takes the time that it leaves.
 give_way() {
     local pid
     read -r pid _ </proc/self/stat

@@ -57,9 +57,9 @@ download() {
             log "Will try again: $complaint"
             pause $((round - 1))
         fi
-        into=$2 awk -F "$TAB" '{ print $5 "\t" ENVIRON["into"] "/" $6 }' "$io.wanted" >"$io.list"
+        list_copies "$2" <"$io.wanted" >"$io.list"
         start_digesting "$io.wanted" "$2"
-        [ "$round" -gt 1 ] || copy_by_wildcard "$1" "$2" "$io.list"
+        [ "$round" -gt 1 ] || copy_in_bulk "$1" "$2" "$io.list"
         copy_all "$io.list"
         status=$?
         finish_digesting
@@ -70,20 +70,7 @@ download() {
     done
 }
 
-# copy_by_wildcard PARCEL DIRECTORY LIST takes from LIST what it could copy. A wildcard saves a request for each
-# file, but it also brings whatever has appeared since the launcher checked the keys, so that is removed again.
-copy_by_wildcard() {
-    local prefix name
-    awk -F "$TAB" '$1 == "w" { print $5 "\t" $6 }' "$1" >"$io.hints"
-    while IFS=$TAB read -r prefix name; do
-        name=${name%.}
-        s5 cp --part-size "$part_size_mb" --exclude '*..*' "$prefix*" "$2/$name"
-        prefix=$prefix into=$2/$name awk -F "$TAB" '
-            FILENAME == ARGV[1] { wanted["cp " $1 " " $2]; next }
-            !($0 in wanted) {
-                size = (length($0) - length("cp " ENVIRON["prefix"] " " ENVIRON["into"])) / 2
-                if (size > 0 && index($0, "cp " ENVIRON["prefix"]) == 1) print ENVIRON["into"] substr($0, length($0) - size + 1)
-            }' "$3" "$io.out" | for_each_line rm -f
-        drop_copied "$3"
-    done <"$io.hints"
+# list_copies DIRECTORY turns the lines of a parcel into those of a list.
+list_copies() {
+    into=$1 awk -F "$TAB" '{ print $5 "\t" ENVIRON["into"] "/" $6 }'
 }

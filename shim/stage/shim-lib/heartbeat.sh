@@ -5,14 +5,14 @@ LIVE_LOG_BYTES=16777216
 
 # start_heartbeat BEAT calls that function in the background, less often as the phase goes on.
 start_heartbeat() {
-    : >"$task/s5cmd.moved"
+    : >"$traffic"
     heartbeat "$1" &
     heartbeat_pid=$!
 }
 
 heartbeat() {
-    local interval=2 sent_progress='' sent_sizes=''
-    io=$task/heartbeat
+    local interval=2 sent_progress='' sent_sizes='' total='' phase_traffic="$traffic"
+    io=$task/heartbeat traffic=/dev/null
     while sleep "$interval"; do
         : >"$task/$phase.beating"
         [ ! -e "$task/$phase.ended" ] || return 0
@@ -33,13 +33,15 @@ stop_heartbeat() {
 
 beat_while_fetching() {
     local parcel
-    send_progress "$(sum_column 1 <"$task/s5cmd.moved")" "$(
+    [ -n "$total" ] || total=$(
         while IFS=$TAB read -r parcel _; do cat "$task/$parcel" 2>/dev/null; done <"$task/places" | sum_column 2
-    )"
+    )
+    send_progress "$(sum_column 1 <"$phase_traffic")" "$total"
 }
 
 beat_while_uploading() {
-    send_progress "$(sum_column 1 <"$task/s5cmd.moved")" "$(awk '/upload$/' "$task/found" | sum_column 3)"
+    [ -n "$total" ] || total=$(awk '/upload$/' "$task/found" | sum_column 3)
+    send_progress "$(sum_column 1 <"$phase_traffic")" "$total"
 }
 
 # Also stops a command that was cancelled or superseded.

@@ -28,13 +28,13 @@ load_keys() {
     [ ! -f "$shipped/shim-ca.pem" ] || export AWS_CA_BUNDLE="$shipped/shim-ca.pem"
 }
 
-# Also lists in $io.moved the bytes that each second wrote, whether to the disk or to the store.
+# Also lists in $traffic the bytes that each second wrote, whether to the disk or to the store.
 watchdog() {
     local idle=0 before=0 counted=0 moved received sent
     while sleep 1 && [ -d "/proc/$1" ]; do
         if { read -r _ received && read -r _ sent; } 2>/dev/null <"/proc/$1/io"; then
             moved=$(((received + sent) / 1024))
-            echo $((sent - counted)) >>"$io.moved" && counted=$sent
+            echo $((sent - counted)) >>"$traffic" && counted=$sent
         else
             moved=$(awk '{ print $14 + $15 }' "/proc/$1/stat") # a kernel without I/O accounting: CPU time
         fi
@@ -50,12 +50,16 @@ watchdog() {
 
 # copy_once LIST copies each `SOURCE<tab>DESTINATION` line, and leaves in LIST those that failed.
 copy_once() {
+    run_copies "$1" && return
+    drop_copied "$1"
+    return 1
+}
+
+run_copies() {
     awk -F "$TAB" -v part="$part_size_mb" '
         function quoted(text) { gsub(/\047/, "\047\"\047\"\047", text); return "\047" text "\047" }
         { print "cp --raw --part-size", part, quoted($1), quoted($2) }' "$1" >"$io.script" || return
-    s5 run "$io.script" && return
-    drop_copied "$1"
-    return 1
+    s5 run "$io.script"
 }
 
 drop_copied() {
