@@ -133,7 +133,7 @@ class Planner:
         for mount, parcel in staged.s3_mounts:
             directory = posixpath.dirname(mount.target) if parcel.is_file else mount.target
             sharing = self._sharing(parcel)
-            if sharing == "pack" and mount.read_only and directory in self.shape.scratch:
+            if sharing == "pack" and mount.read_only and mount.target in self.shape.scratch:
                 sharing = "none"  # it simply stays in place for the next task
             source = "-" if parcel.is_file else names.s3_prefix(mount.source)
             yield parcel, _access(mount.read_only), sharing, directory, mount.target, source

@@ -347,6 +347,27 @@ def test_a_pack_gives_each_task_a_fresh_directory_and_fetches_shared_inputs_once
     assert len(proxy.seen("GET", f"{store.name}/ref$")) == len(proxy.seen("GET", "mounted/m$")) == 1
 
 
+def test_a_scratch_directory_that_holds_a_shared_file_is_fresh_for_each_task_of_a_pack(store, proxy, scheduler):
+    scratch = f"/tmp/{store.name}"
+    commands = dict.fromkeys("ab", f"cd {scratch}; ls; cat ref; touch litter")
+    jobs = pack_of(commands, scratch=[scratch], mounts=[f"{store.put('ref', 'reference')}:{scratch}/ref:ro"])
+    scheduler.run()
+    assert [job.stdout() for job in jobs] == ["ref\nreference"] * 2
+    assert len(proxy.seen("GET", f"{store.name}/ref$")) == 1
+
+
+def test_a_mount_that_one_task_of_a_pack_only_read_is_writable_for_the_next(store, scheduler):
+    store.put("mounted/m")
+    target = f"/tmp/{store.name}"
+    tasks = [
+        shim.Task(name=name, image="unused:1", command=f"stat -c %A {target}", mounts=[f"{store.url}mounted:{where}"])
+        for name, where in (("a", f"{target}:ro"), ("b", target))
+    ]
+    jobs = shim.Executor("r").map(tasks, pack=2)
+    scheduler.run()
+    assert [job.stdout()[:4] for job in jobs] == ["dr-x", "drwx"]
+
+
 def test_an_evicted_pack_skips_its_finished_members(store, scheduler, tmp_path):
     log = tmp_path / "log"
     jobs = pack_of(
@@ -393,6 +414,16 @@ def test_concurrent_jobs_fetch_a_shared_input_once_for_a_worker(store, proxy, sc
     cached.write_bytes(b"y" * 9 * MIB)
     scheduler.run(4)
     assert [job.stdout().strip() for job in jobs] == ["0"] * 5
+
+
+def test_a_stray_file_in_the_cache_never_reaches_a_task(store, scheduler, tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    source = store.put("ref", b"x" * 9 * MIB)
+    jobs = pack_of(dict.fromkeys("ab", "ls -A"), {"worker_cache": str(cache)}, pack=1, inputs=[source])
+    scheduler.run(0)
+    next(cache.rglob("ref")).with_name("ref123").touch()
+    scheduler.run(1)
+    assert [job.stdout() for job in jobs] == ["ref\n"] * 2
 
 
 def test_the_cache_keeps_within_its_size_and_outlives_a_dead_lock(store, execute, scheduler, tmp_path):

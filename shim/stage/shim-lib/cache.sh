@@ -22,7 +22,8 @@ from_cache() {
     fi
     mkdir -p "$cache" && fill "$cache/$1" "$task/$1" || return
     touch -c "$cache/$1"
-    if cp -R "$cache/$1/." "$3" && find_damaged "$task/$1" "$3" && [ ! -s "$io.damaged" ]; then
+    if has_no_strays "$cache/$1" "$task/$1" && cp -R "$cache/$1/." "$3" &&
+        find_damaged "$task/$1" "$3" && [ ! -s "$io.damaged" ]; then
         log "Took $1 from the cache."
         [ "$cache" != "$worker_cache" ] || trim_cache
     else
@@ -30,6 +31,11 @@ from_cache() {
         rm -rf "${cache:?}/$1"
         return 1
     fi
+}
+
+# has_no_strays ENTRY PARCEL. The parcel's own files are verified by name, so a count is enough.
+has_no_strays() {
+    find "$1" ! -type d | awk 'FILENAME == ARGV[1] { spare += !/^[dw]/; next } { spare-- } END { exit spare < 0 }' "$2" -
 }
 
 # fill ENTRY PARCEL. One job downloads while the others wait; a lock that is no longer touched is dead.

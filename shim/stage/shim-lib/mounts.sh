@@ -40,14 +40,14 @@ is_mounted_below() {
     done
 }
 
-# Empties what an earlier task of the pack left, except a read-only mount that this task also wants.
+# Empties what an earlier task of the pack left, unless the whole directory is a read-only mount that this task shares.
 # check_mounts saw each of these directories empty, so all that is in them is the job's own.
 clear_scratch() {
-    local kind path parcel directory
+    local kind path parcel role target
     while IFS=$TAB read -r kind path; do
         [ "$kind" = scratch ] || continue
-        while IFS=$TAB read -r parcel _ _ directory _; do
-            [ "$directory" = "$path" ] && [ -e "$job/kept$path/$parcel" ] && continue 2
+        while IFS=$TAB read -r parcel role _ _ target _; do
+            [ "$role $target" = "read-only $path" ] && [ -e "$job/kept$path/$parcel" ] && continue 2
         done <"$task/places"
         chmod -R u+rwX "$path"
         find "$path" -mindepth 1 -maxdepth 1 -exec rm -rf {} +
