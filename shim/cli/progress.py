@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from shim.cli import wording
 from shim.errors import SchedulerError
 from shim.logs import log
-from shim.run.activity import activities
+from shim.run.activity import SCREENFUL, activities
 from shim.run.run import Run
 from shim.run.status import Status
 from shim.task.units import format_duration
@@ -18,7 +18,6 @@ from shim.workdir.states import State
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-LIVE_ROWS = 12
 ACTIVITY_SECONDS = 2
 LINE_PER_CHANGE_UP_TO = 500
 COUNTS_EVERY_SECONDS = 10
@@ -92,7 +91,7 @@ class _Live:
         self._summary = [wording.counts(statuses.values())]
         self._failures = list(wording.failures(statuses.values()))
         under_way = [status for status in statuses.values() if not status.state.is_final]
-        self._rows = sorted(under_way, key=lambda s: (s.state is not State.HELD, s.state is State.QUEUED))[:LIVE_ROWS]
+        self._rows = sorted(under_way, key=lambda s: (s.state is not State.HELD, s.state is State.QUEUED))[:SCREENFUL]
         if (now := time.monotonic()) >= self._ask_at:
             self._activities = activities(self._run.tracker, self._rows)
             self._ask_at = now + max(ACTIVITY_SECONDS, 10 * (time.monotonic() - now))
@@ -131,6 +130,5 @@ class _Silence:
                 log.info(f"Queued for {wording.age(pending[0])}. {self._run.explain_idle(pending[0].task)}")
         elif not sys.stderr.isatty():
             log.info(f"Still {wording.counts(pending)} after {format_duration(quiet_for)} more.")
-            running = [status for status in pending if status.state is State.RUNNING]
-            for task, words in activities(self._run.tracker, running[:LIVE_ROWS]).items():
+            for task, words in activities(self._run.tracker, pending).items():
                 log.info(wording.printable(f"  {task}: {words}"))

@@ -12,9 +12,11 @@ from shim.task.units import format_size
 from shim.workdir.records import Progress
 from shim.workdir.states import State
 
+SCREENFUL = 12
+
 
 def activities(tracker: Tracker, statuses: Iterable[Status]) -> dict[str, str]:
-    """By name, for the tasks that have said. Each running one costs two requests, so ask about a screenful at most."""
+    """By name, for the tasks that have said. Each costs two requests, so only a screenful of running ones is asked."""
 
     def read(task: str) -> str | None:
         with suppress(StoreError):  # the poll warns of an outage, and a task's state never depends on this
@@ -22,7 +24,7 @@ def activities(tracker: Tracker, statuses: Iterable[Status]) -> dict[str, str]:
             return in_words(progress) if progress else None
         return None
 
-    running = [status.task for status in statuses if status.state is State.RUNNING]
+    running = [status.task for status in statuses if status.state is State.RUNNING][:SCREENFUL]
     return {task: words for task, words in zip(running, concurrently(read, running), strict=True) if words}
 
 

@@ -1,10 +1,14 @@
 """Reading what a task's executions left in its work directory."""
 
+from typing import TypeVar
+
 from shim.run.ledger import Placement
 from shim.store.client import Store
 from shim.workdir.formats import UnreadableError
 from shim.workdir.notes import LAUNCHER, Note
 from shim.workdir.records import MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, Progress, Record, Stored, parse_manifest
+
+_Written = TypeVar("_Written", Record, Progress)
 
 
 def owner(store: Store, placement: Placement) -> str | None:
@@ -14,18 +18,18 @@ def owner(store: Store, placement: Placement) -> str | None:
 
 
 def record(store: Store, placement: Placement, execution: str) -> Record | None:
-    url = placement.workdir.record(execution)
-    body = store.read(url, MAX_RECORD_BYTES)
-    return Record.parse(body, url) if body else None
+    return _read(Record, store, placement.workdir.record(execution))
 
 
 def progress(store: Store, placement: Placement) -> Progress | None:
     """The last word of the execution that owns the work directory."""
-    if not (execution := owner(store, placement)):
-        return None
-    url = placement.workdir.progress(execution)
+    execution = owner(store, placement)
+    return _read(Progress, store, placement.workdir.progress(execution)) if execution else None
+
+
+def _read(kind: type[_Written], store: Store, url: str) -> _Written | None:
     body = store.read(url, MAX_RECORD_BYTES)
-    return Progress.parse(body, url) if body else None
+    return kind.parse(body, url) if body else None
 
 
 def manifest(store: Store, placement: Placement, note: Note | None) -> list[Stored]:

@@ -21,14 +21,13 @@ _ANYWAY = "or use --submit-anyway if machines join on demand."
 
 
 def admit(shape: Shape, machines: Sequence[Ad], settings: Settings) -> Shape:
-    runtime = mount_keys(shape, settings).runtime
-    shape = replace(shape, runtime=runtime)
+    shape = replace(shape, runtime=mount_keys(shape, settings).runtime)
     # A pool that shows no machines may start them on demand, or flock elsewhere.
     if settings.submit_anyway or not machines or ("universe", "local") in shape.site_keys:
         return shape
-    able = _offering(runtime, machines) if shape.image else machines
+    able = _offering(shape.runtime, machines) if shape.image else machines
     if not able:
-        raise InvalidInputError(f"{_no_runtime(runtime)} Choose another --runtime or image, {_ANYWAY}")
+        raise InvalidInputError(f"{_no_runtime(shape.runtime)} Choose another --runtime or image, {_ANYWAY}")
     request = {
         "RequestCpus": shape.cpus,
         "RequestGPUs": shape.gpus,
@@ -38,12 +37,12 @@ def admit(shape: Shape, machines: Sequence[Ad], settings: Settings) -> Shape:
     if shortage := _shortage(request, able):
         raise InvalidInputError(f"{shortage}, {_ANYWAY}")
     if shape.scratch_to_mount and max(map(_version, able)) < SCRATCH_SINCE:
-        shape = _with_scratch_by_bind(shape, runtime, able, settings)
+        shape = _with_scratch_by_bind(shape, able, settings)
     return shape.capped(int(max(machine.get("TotalSlotMemory", 0) for machine in able)))
 
 
-def _with_scratch_by_bind(shape: Shape, runtime: str, machines: Sequence[Ad], settings: Settings) -> Shape:
-    if runtime != "docker" and settings.apptainer_binds and _offering("apptainer", machines):
+def _with_scratch_by_bind(shape: Shape, machines: Sequence[Ad], settings: Settings) -> Shape:
+    if shape.runtime != "docker" and settings.apptainer_binds and _offering("apptainer", machines):
         return replace(shape, runtime="apptainer", scratch_by_bind=True)
     raise InvalidInputError(
         "The pool's workers run HTCondor {}.{}, and a mount at ".format(*max(map(_version, machines)))
