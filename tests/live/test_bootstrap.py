@@ -253,6 +253,17 @@ def test_the_command_never_starts_beside_the_partial_files_of_a_killed_s5cmd(sto
     assert job.stdout() == "f\n"
 
 
+@every_shell
+def test_the_command_never_starts_after_s5cmd_ran_out_of_file_descriptors(store, submit, scheduler, tmp_path):
+    concurrently(lambda number: store.put(f"in/{number}", "x"), range(100))
+    (s5cmd := tmp_path / "s5cmd").write_text(
+        f'#!/bin/sh\ncase "$*" in *"/in/*"*) ulimit -n 16 ;; esac\nexec {shutil.which("s5cmd")} "$@"\n'
+    )
+    s5cmd.chmod(0o755)
+    submit(f"touch {tmp_path}/started", inputs=[f"{store.url}in"], settings={"s5cmd": s5cmd})
+    assert (scheduler.run(), (tmp_path / "started").exists()) == (Exit.STORE_BEFORE, False)
+
+
 def test_a_store_that_caps_requests_gets_parts_and_only_a_failed_part_twice(store, proxy, execute, tmp_path):
     cap = 6 * MIB
     proxy.on("PUT", "", faults.refuse(400, "EntityTooLarge"), when=lambda request: request.size > cap)

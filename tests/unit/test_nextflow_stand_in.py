@@ -75,8 +75,9 @@ def test_a_stalled_transfer_is_tried_again(run):
     assert (done.returncode, notes) == (0, ["try", "try"])
 
 
-def test_a_download_whose_s5cmd_was_killed_fails_for_the_partial_files_that_it_may_have_left(run):
-    done, _ = run('case "$*" in *" run "*) kill -KILL $$ ;; esac', AWS, "s3", "cp", "s3://b/k", "k")
+@pytest.mark.parametrize("death", ["kill -KILL $$", "echo 'ERROR open k123: too many open files'; exit 1"])
+def test_a_download_whose_s5cmd_died_fails_for_the_partial_files_that_it_may_have_left(run, death):
+    done, _ = run(f'case "$*" in *" run "*) {death} ;; esac', AWS, "s3", "cp", "s3://b/k", "k")
     assert (done.returncode, "partial downloads" in done.stderr) == (1, True)
 
 

@@ -63,7 +63,8 @@ download() {
         copy_all "$io.list"
         status=$?
         finish_digesting
-        [ ! -e "$task/s5cmd-died" ] || give_up_on_store "s5cmd was killed, and may have left partial downloads."
+        [ ! -e "$task/s5cmd-died" ] ||
+            give_up_on_store "s5cmd was killed or hit the limit of open files, and may have left partial downloads."
         [ "$status" -eq 0 ] && find_damaged "$io.wanted" "$2" || return
         mv "$io.damaged" "$io.wanted"
         round=$((round + 1))

@@ -15,11 +15,16 @@ s5() {
     wait "$pid"
     status=$?
     kill -KILL "$watchdog_pid" 2>/dev/null
-    [ "$status" -le 1 ] || : >"$task/s5cmd-died"
+    ! died "$status" || : >"$task/s5cmd-died"
     [ -e "$io.stalled" ] || return "$status"
     rm "$io.stalled"
     echo "ERROR no data moved for $stall_seconds s" >"$io.err"
     return 1
+}
+
+# died STATUS: s5cmd ended without tidying up. It does so when out of file descriptors, and then complains on stdout.
+died() {
+    [ "$1" -gt 1 ] || { [ "$1" -eq 1 ] && [ -s "$io.out" ] && ! awk '/^ERROR / { exit 1 }' "$io.out"; }
 }
 
 load_keys() {
