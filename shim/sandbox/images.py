@@ -16,11 +16,15 @@ def apptainer_path() -> str:
     return f"{conda.program('apptainer', cache=host.cache_directory()).parent}:{host.SYSTEM_PATH}"
 
 
-def write_busybox_tree(tree: Path) -> None:
-    """Fill a directory with BusyBox and nothing else."""
+def static_busybox() -> Path:
     installed = host.which("busybox")
     is_static = installed is not None and b"/ld-" not in installed.read_bytes()[:4096]
-    busybox = installed if installed and is_static else debian.program("busybox", "busybox-static")
+    return installed if installed and is_static else debian.program("busybox", "busybox-static")
+
+
+def write_busybox_tree(tree: Path) -> None:
+    """Fill a directory with BusyBox and nothing else."""
+    busybox = static_busybox()
     _add_mount_points(tree)
     (tree / "bin").mkdir()
     shutil.copy(busybox, tree / "bin" / "busybox")

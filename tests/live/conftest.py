@@ -14,7 +14,6 @@ import os
 import secrets
 import shutil
 import signal
-from contextlib import contextmanager
 from pathlib import Path
 
 import boto3
@@ -22,30 +21,15 @@ import pytest
 
 from shim import conda
 from shim import sandbox as sandboxes
-from shim.errors import ShimError
 from shim.sandbox import Options, engine, host, images, pool
 from shim.sandbox.model import Store
 from shim.sandbox.services import Service, answers
 from tests.support.command import run_shim
+from tests.support.needs import needed, unavailable
 
 REPOSITORY = Path(__file__).parents[2]
 WORKER_PACKAGES = (REPOSITORY / "images/worker/packages.txt").read_text().split()
 RUNTIMES = ["docker", "apptainer"]
-
-
-def unavailable(reason):
-    """CI must run every test. Elsewhere a machine may lack something."""
-    if os.environ.get("CI", "").lower() in ("true", "1"):
-        pytest.fail(reason, pytrace=False)
-    pytest.skip(reason)
-
-
-@contextmanager
-def needed(what):
-    try:
-        yield
-    except ShimError as error:
-        unavailable(f"{what} cannot be had: {error}")
 
 
 def select(sandbox, monkeypatch):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.live.conftest import unavailable
 from tests.support import proxy as faults
 from tests.support.condor import LiveRun, parsed
+from tests.support.needs import unavailable
 from tests.support.waiting import eventually
 
 MIB = 2**20

@@ -9,8 +9,10 @@ import pytest
 from shim import Executor, Task
 from shim.run import run as polling
 from shim.run import services
+from shim.sandbox import images
 from tests.support.bucket import Bucket
 from tests.support.condor import LiveRun
+from tests.support.needs import needed, unavailable
 from tests.support.proxy import Proxy
 from tests.support.scheduler import ScriptedScheduler
 
@@ -33,8 +35,10 @@ def proxy(store, monkeypatch):
 @pytest.fixture
 def shell(request, tmp_path):
     """A path named sh. Parametrize it indirectly to choose the program; the default is dash."""
-    link = tmp_path / "sh"
-    link.symlink_to(shutil.which(getattr(request, "param", "dash")) or pytest.skip("that shell is not installed"))
+    name, link = getattr(request, "param", "dash"), tmp_path / "sh"
+    with needed(name):
+        program = images.static_busybox() if name == "busybox" else shutil.which(name)
+    link.symlink_to(program or unavailable(f"{name} is not installed"))
     return str(link)
 
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import shutil
 import subprocess
 import tracemalloc
 
@@ -16,7 +15,6 @@ from shim.task.files import read_task_file
 from shim.task.tables import expand
 
 AWKWARD = """ a  'b' "c" $HOME `id` $(id) * \\ ; {{name}} """
-SHELLS = [shell for shell in (["dash"], ["bash"], ["busybox", "sh"]) if shutil.which(shell[0])]
 
 
 @pytest.fixture(scope="module")
@@ -209,7 +207,7 @@ def test_any_quoted_cell_arrives_exactly(rows_of, cell):
     assert (task.command[1], task.env["X"], task.env["SHIM_ROW_x"]) == (f"<{cell}>", cell, cell)
 
 
-@pytest.mark.parametrize("shell", SHELLS, ids=lambda shell: shell[0])
+@pytest.mark.parametrize(("shell", "called"), [("dash", "sh"), ("busybox", "sh"), ("bash", "bash")], indirect=["shell"])
 @pytest.mark.parametrize(
     ("script", "output"),
     [
@@ -225,10 +223,10 @@ def test_any_quoted_cell_arrives_exactly(rows_of, cell):
         ("cat <<-'E'\n\tit's\n\tE\nprintf '[%s]' {{x}}", "it's\n[@]"),
     ],
 )
-def test_a_cell_is_one_word_in_a_real_shell(rows_of, shell, script, output):
+def test_a_cell_is_one_word_in_a_real_shell(rows_of, shell, called, script, output):
     (task,) = rows_of(one_cell(AWKWARD), command=script).tasks
     env = {"PATH": os.environ["PATH"], **task.env}
-    printed = subprocess.check_output([*shell, *task.command[1:]], env=env, text=True)
+    printed = subprocess.check_output([called, *task.command[1:]], executable=shell, env=env, text=True)
     assert printed == output.replace("@", AWKWARD)
 
 
