@@ -28,7 +28,8 @@ lint: install ## Check style, types and shell scripts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
-	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 $(BIN)/shellcheck
+	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run ':!*/shim-lib/*' '*/job/aws' | xargs -0 $(BIN)/shellcheck
+	$(BIN)/shellcheck --check-sourced shim/stage/bootstrap.sh shim/stage/shim-lib/launch.sh
 
 bench: install ## Measure the shim's overhead
 	$(BIN)/python -m benchmarks $(ARGS)

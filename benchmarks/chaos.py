@@ -19,6 +19,7 @@ from shim.store.client import Store
 from shim.workdir.keys import RunKeys
 from tests.support.condor import first_schedd
 from tests.support.proxy import Proxy, hang_up, refuse
+from tests.support.waiting import eventually
 
 # Every twentieth task fails on purpose, after it has written its output, so that a false success has a chance.
 COMMAND = 'cat in in >out; sleep "$SHIM_ROW_pause"; echo "$SHIM_ROW_name" >>out; exit "$SHIM_ROW_code"'
@@ -93,6 +94,7 @@ class Chaos:
             time.sleep(self.random.uniform(1, 6))
         self.launcher.kill()
         self.launcher.wait()
+        eventually(lambda: _try("condor_q", "-totals"))  # the schedd may still be down from the last kill
         self.start(["wait", self.name]).wait(timeout=DEADLINE_SECONDS)
 
     def placements(self) -> list[Placement]:

@@ -114,7 +114,7 @@ def status(bench: Bench) -> Iterator[Row]:
     token = output("condor_q", "-all", "-af", "ShimToken").split()[0]
     for index in range(9_990):
         outcome = "succeeded.none.0" if index % 10 else "failed.output.none"
-        (directory / f"note.1.{token}.{index}.{token}-0.{outcome}").touch()
+        (directory / f"note.1.{token}.{index}.{token}-0.{outcome}").write_text("Its reason.")
     output("s5cmd", "cp", f"{directory}/", f"{os.environ['SHIM_ROOT']}/{name}/.shim/")
     with Proxy(bench.sandbox.store.endpoint) as proxy:
         lines = output(*SHIM, "status", name, "--json", AWS_ENDPOINT_URL=proxy.endpoint).splitlines()

@@ -69,3 +69,9 @@ def isolated_environment(monkeypatch, tmp_path_factory):
     }
     for name, value in variables.items():
         monkeypatch.setenv(name, str(value))
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.stats.get("passed", ()):
+        for name, value in report.user_properties:
+            terminalreporter.write_line(f"{name} {report.nodeid.rpartition('[')[2][:-1]}: {value}")

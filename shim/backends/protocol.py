@@ -29,11 +29,14 @@ class JobSet:
     time_limit: int | None  # of the longest job, in seconds
     reruns: int  # how often a job may ask to be run again
     store_is_loopback: bool
+    secrets_differ: bool = False  # among the tasks, so that each job gets a file of its own
 
-    @property
-    def shipped(self) -> list[str]:
+    def shipped(self, job: int | str) -> list[str]:
         """Names in `directory`, beside the job's plan and the bootstrap itself."""
-        return [LIBRARY, KEYS, SECRETS, *([CA_BUNDLE] if self.ships_ca_bundle else [])]
+        return [LIBRARY, KEYS, self.secrets(job), *([CA_BUNDLE] if self.ships_ca_bundle else [])]
+
+    def secrets(self, job: int | str) -> str:
+        return f"{SECRETS}-{job}" if self.secrets_differ else SECRETS
 
     def plan(self, job: int) -> str:
         return f"{PLAN}{job // jobs_per_plan(self.pack)}"

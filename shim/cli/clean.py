@@ -17,7 +17,7 @@ from shim.errors import InvalidInputError
 def command(runs: tuple[str, ...], older_than: str | None, keep_logs: bool, dry_run: bool, profile: str | None) -> None:
     """Delete what the shim stored for finished runs. Your inputs, and outputs sent elsewhere, are left alone."""
     from shim.logs import log
-    from shim.run.clean import plan_sweep
+    from shim.run.clean import carry_out, plan_sweep
     from shim.run.ledger import read_ledgers
     from shim.run.run import Run
     from shim.run.services import Services
@@ -34,31 +34,31 @@ def command(runs: tuple[str, ...], older_than: str | None, keep_logs: bool, dry_
         chosen = [name for name in [run.rstrip("/") for run in runs] or ledgers if name not in recent]
         if not chosen:
             log.info(f"Nothing to clean: no run has been left alone for {older_than}.")
+        sweeps = []
         for name in chosen:
             run = Run(services, name)
             run.look()
             run.tracker.select(None)
             others = [ledger for other, ledger in ledgers.items() if other != name]
             try:
-                sweep = plan_sweep(run.tracker, others, keep_logs=keep_logs)
+                sweeps.append(plan_sweep(run.tracker, others, keep_logs=keep_logs))
             except InvalidInputError as error:
                 if runs:
                     raise
                 log.info(f"Skipped. {error}")
                 continue
-            doomed = [*sweep.objects, *sweep.index]
-            if dry_run:
-                click.echo("".join(f"{found.url}\n" for found in doomed), nl=False)
-            else:
-                sweep.carry_out(services)
             if not keep_logs:
                 del ledgers[name]
-            size = format_size(sum(found.size for found in doomed))
-            uploads = f", and {len(sweep.uploads)} unfinished uploads" if sweep.uploads else ""
-            foreign = f" Left {sweep.foreign} objects that the shim did not store." if sweep.foreign else ""
-            log.info(
-                f"{name}: {'would delete' if dry_run else 'deleted'} {len(doomed)} objects ({size}){uploads}.{foreign}"
-            )
+        if not dry_run:
+            carry_out(services, sweeps)
+    for sweep in sweeps:
+        if dry_run:
+            click.echo("".join(f"{found.url}\n" for found in sweep.doomed), nl=False)
+        size = format_size(sum(found.size for found in sweep.doomed))
+        uploads = f", and {len(sweep.uploads)} unfinished uploads" if sweep.uploads else ""
+        foreign = f" Left {sweep.foreign} objects that the shim did not store." if sweep.foreign else ""
+        verb = "would delete" if dry_run else "deleted"
+        log.info(f"{sweep.ledger.run.name}: {verb} {len(sweep.doomed)} objects ({size}){uploads}.{foreign}")
 
 
 def _seconds(age: str | None) -> int:

@@ -1,6 +1,8 @@
 """`shim docker run`"""
 
+import os
 import re
+import select
 from typing import Any
 
 import click
@@ -8,6 +10,11 @@ import click
 from shim.cli import common
 from shim.errors import InvalidInputError
 
+PIPE_PATIENCE_SECONDS = 3
+_NO_STDIN = (
+    "A job cannot read what is piped to `docker run -i`. "
+    "Save it to a file, and use: shim run --image IMAGE -i FILE -- sh -c 'COMMAND <FILE'"
+)
 _FUSE_PRIVILEGE = re.compile(
     r"--privileged(=true)?|--device=/dev/fuse(:.*)?|--cap-add=(?i:(CAP_)?SYS_ADMIN)|--security-opt=\w+[:=]unconfined"
 )
@@ -22,7 +29,7 @@ _FUSE_PRIVILEGE = re.compile(
 @common.json_option
 def command(words: tuple[str, ...], drop_unsupported: bool, submit_keys: tuple[str, ...], **flags: Any) -> int:
     """Run what you would have typed after `docker`. The shim's own options go before `run`."""
-    from shim.cli.launch import Launch
+    from shim.cli.launch import Launch, is_nextflow_task
     from shim.logs import log
     from shim.task.docker_line import translate
 
@@ -37,7 +44,20 @@ def command(words: tuple[str, ...], drop_unsupported: bool, submit_keys: tuple[s
     if line.dropped:
         log.warning(f"Dropped {', '.join(line.dropped)}: the task runs without.")
     fields = line.fields | {"submit": common.with_submit_keys(line.fields.get("submit", {}), submit_keys)}
-    return Launch(fields, settings, line.name, detach=line.detach, **flags).go()
+    is_watched = line.reads_stdin and not os.isatty(0) and not flags["dry_run"] and not is_nextflow_task(fields)
+    if is_watched and (has_data := _has_piped_data(PIPE_PATIENCE_SECONDS)) is not False:
+        if has_data:
+            raise InvalidInputError(_NO_STDIN)
+        log.warning("Nothing has come through the pipe on stdin, so the task gets an empty one.")
+    status = Launch(fields, settings, line.name, detach=line.detach, **flags).go()
+    if is_watched and _has_piped_data(0):
+        raise InvalidInputError(f"The task ran without the data that has come since. {_NO_STDIN}")
+    return status
+
+
+def _has_piped_data(seconds: float) -> bool | None:
+    """None while the pipe is open and silent."""
+    return bool(os.read(0, 1)) if select.select([0], [], [], seconds)[0] else None
 
 
 def _without_fuse_privileges(words: list[str]) -> list[str]:

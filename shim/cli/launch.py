@@ -30,6 +30,7 @@ class Launch:
     task_file: Path | None = None
     table: Path | None = None
     only: Sequence[str] = ()
+    columns: Sequence[str] = ()
     pack: int = 1
     detach: bool = False
     dry_run: bool = False
@@ -47,14 +48,14 @@ class Launch:
 
     def _rows(self, services: Services) -> Rows:
         fields = self.fields
-        if _is_nextflow_task(fields):
+        if is_nextflow_task(fields):
             from shim.engines.nextflow.wrapper import adapt
 
             fields = adapt(fields, lambda: services.store.s3)
         if "command" not in fields:
             raise InvalidInputError("No command is given. Put it after --, or in a task file.")
         if self.table:
-            return expand(fields, self.table, self.only)
+            return expand(fields, self.table, self.only, self.columns)
         return Rows([Task(**{"name": DEFAULT_TASK, **fields})])
 
     def _chosen_name(self) -> str | None:
@@ -94,7 +95,7 @@ class Launch:
         return status
 
 
-def _is_nextflow_task(fields: Mapping[str, Any]) -> bool:
+def is_nextflow_task(fields: Mapping[str, Any]) -> bool:
     if "command" not in fields:
         return "workdir" in fields
     return bool(re.search(r"/fusion/s3/.+/\.command\.run", str(fields["command"])))

@@ -50,6 +50,7 @@ class RunCommand(click.Command):
 @common.pool_options
 @click.option("--name", help="The run's name. Under an earlier run's, only what failed or changed runs again.")
 @click.option("--each", "table", type=FILE, help="One task for each row of this CSV or TSV.")
+@click.option("--columns", metavar="A,B", help="With --each, the table has no header, and these are its columns.")
 @click.option("--only", multiple=True, metavar="NAME", help="With --each, only this row.")
 @common.pack_option
 @common.detach_option
@@ -66,8 +67,11 @@ def command(words: tuple[str, ...], pack: int | None, **flags: Any) -> int:
     task_file = _task_file(words)
     if flags["only"] and not flags["table"]:
         raise InvalidInputError("--only picks a row of a table. Give the table with --each.")
+    if flags["columns"] is not None and not flags["table"]:
+        raise InvalidInputError("--columns names the columns of a table. Give the table with --each.")
+    flags["columns"] = () if flags["columns"] is None else flags["columns"].split(",")
     settings = common.take_settings(flags)
-    manner = {name: flags.pop(name) for name in ("name", "table", "only", "detach", "dry_run", "as_json")}
+    manner = {name: flags.pop(name) for name in ("name", "table", "only", "columns", "detach", "dry_run", "as_json")}
     return Launch(_fields(task_file, flags), settings, task_file=task_file, pack=pack or 1, **manner).go()
 
 

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from shim.errors import some_of
-from shim.run.status import Status
+from shim.run.status import CLEANED, Status
 from shim.task.units import format_duration
 from shim.workdir.states import Cause, State
 
@@ -68,7 +68,8 @@ def last_line(statuses: Sequence[Status]) -> str:
     elif State.RUNNING in first or State.QUEUED in first:
         advice = typed("wait", run)
     else:
-        advice = typed("retry" if State.CANCELLED in first else "fetch", run)
+        has_outputs = any(status.reason != CLEANED for status in statuses)
+        advice = typed("retry" if State.CANCELLED in first else "fetch" if has_outputs else "logs", run)
     return f"{run}: {counts(statuses)}. Next: {advice}"
 
 

@@ -59,6 +59,7 @@ def job_set(
         time_limit=max(limits) * min(pack, len(tasks)) if all(limits) else None,
         reruns=retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS,
         store_is_loopback=_is_loopback(urlsplit(endpoint or "").hostname or ""),
+        secrets_differ=any((t.secrets, t.secret_env) != (tasks[0].secrets, tasks[0].secret_env) for t in tasks),
     )
 
 

@@ -1,13 +1,15 @@
 """Local inputs. Each is stored once, under the digest of its content: a file as it is, a directory as a tar."""
 
 import hashlib
+import os
 import re
 import stat
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 from pathspec import GitIgnoreSpec
 
@@ -18,9 +20,11 @@ from shim.stage.parcels import Kind, Parcel
 from shim.store.client import Object, Store, concurrently
 from shim.task.text import read_text, refusal
 from shim.workdir.keys import shared_prefix
+from shim.workdir.submission import Entry
 
 IGNORE_FILE = ".shimignore"
 MAX_IGNORE_BYTES = 2**20
+MAX_DEPTH = 400
 FIXED_MTIME = 946_771_200  # so that the same files always make the same tar
 
 
@@ -42,10 +46,25 @@ def pack(source: Path, root: str, temporary: Path) -> Bundle:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
     except FileNotFoundError as error:
-        raise InvalidInputError(f"{error.filename} does not exist. Check the path, or the link.") from None
+        remedy = (
+            "Only s3:// addresses take wildcards: name the directory."
+            if "*" in str(source)
+            else "Check the path, or the link."
+        )
+        raise InvalidInputError(f"{error.filename} does not exist. {remedy}") from None
     except OSError as error:
         raise InvalidInputError(f"{error.filename or source} cannot be read: {error.strerror}.") from None
     return Bundle(f"{shared_prefix(root)}bundles/{digest}.{kind}", path)
+
+
+def changed_since(root: str, entries: Iterable[Entry]) -> list[str]:
+    """The local inputs of these tasks that are on this machine, and no longer what was stored."""
+    changed = []
+    with TemporaryDirectory() as temporary:
+        for source, url in {pair for entry in entries for pair in (entry.bundles or {}).items()}:
+            with suppress(InvalidInputError):
+                changed += [source] * (pack(Path(source), root, Path(temporary)).url != url)
+    return sorted(set(changed))
 
 
 def _tar(directory: Path, temporary: Path) -> Path:
@@ -55,7 +74,7 @@ def _tar(directory: Path, temporary: Path) -> Path:
         NamedTemporaryFile(dir=temporary, delete=False) as file,
         tarfile.open(fileobj=file, mode="w", format=tarfile.GNU_FORMAT) as tar,
     ):
-        for path, name in _walk(directory, "", ignored, (directory.resolve(),)):
+        for path, name in _walk(directory, "", ignored, (directory.stat(),)):
             found, member = path.stat(), tarfile.TarInfo(name)
             member.mtime, member.mode = FIXED_MTIME, 0o755 if found.st_mode & stat.S_IXUSR else 0o644
             if stat.S_ISDIR(found.st_mode):
@@ -78,7 +97,9 @@ def _read_patterns(path: Path) -> GitIgnoreSpec:
         raise refusal(path, None, f"{error}. Write each line as in a .gitignore.") from None
 
 
-def _walk(directory: Path, prefix: str, ignored: GitIgnoreSpec, above: tuple[Path, ...]) -> Iterator[tuple[Path, str]]:
+def _walk(
+    directory: Path, prefix: str, ignored: GitIgnoreSpec, above: tuple[os.stat_result, ...]
+) -> Iterator[tuple[Path, str]]:
     """Links are followed, since what they lead to will not be on the worker."""
     for path in sorted(directory.iterdir()):
         name = prefix + path.name + ("/" if path.is_dir() else "")
@@ -86,9 +107,15 @@ def _walk(directory: Path, prefix: str, ignored: GitIgnoreSpec, above: tuple[Pat
             continue
         yield path, name
         if name.endswith("/"):
-            if path.resolve() in above:
+            found = path.stat()
+            if len(above) > MAX_DEPTH:
+                top = path.parents[MAX_DEPTH]
+                raise InvalidInputError(
+                    f"{top} is more than {MAX_DEPTH} directories deep. Flatten it, or send a tar of it."
+                )
+            if any(os.path.samestat(found, each) for each in above):
                 raise InvalidInputError(f"{path} is a link that makes a loop. Remove it, or list it in {IGNORE_FILE}.")
-            yield from _walk(path, name, ignored, (*above, path.resolve()))
+            yield from _walk(path, name, ignored, (*above, found))
 
 
 def upload(store: Store, bundles: Mapping[str, Bundle]) -> dict[str, Object]:

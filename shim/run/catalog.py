@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
 
@@ -15,6 +16,7 @@ from shim.stage.parcels import Item, Kind, Parcel
 from shim.store.client import Object, Store, concurrently
 from shim.store.failures import DeniedError
 from shim.task import names
+from shim.task.paths import GLOB
 from shim.task.units import MIB
 from shim.workdir.keys import modes_prefix
 from shim.workdir.records import MAX_MANIFEST_BYTES, Stored, parse_manifest
@@ -88,17 +90,38 @@ class Catalog:
             modes = {stored.url: stored for stored in self._modes_above(source)}
             return Parcel((self._file(found, file_name, modes.get(source)),), is_file=True)
         prefix = names.s3_prefix(source)
-        listed = self._under(prefix)
+        return self._tree(prefix, self._under(prefix), directory_name, is_whole=True)
+
+    def match(self, pattern: str, directory_name: str) -> Parcel | None:
+        """The objects and folders that a shell would match, by their paths below the pattern's fixed folder."""
+        if "**" in pattern:
+            raise InvalidInputError(f"{pattern} uses **. Write one * for each level, or name the folder.")
+        fixed = GLOB.split(pattern)[0]
+        folder = fixed.rpartition("/")[0] + "/"
+        wanted = pattern.removeprefix(folder).split("/")
+
+        def is_match(url: str) -> bool:
+            parts = url.removeprefix(folder).split("/")
+            return len(parts) >= len(wanted) and all(map(_matches, parts, wanted))
+
+        matches = [found for found in _data(self._under(fixed), folder) if is_match(found.url)]
+        parcel = self._tree(folder, matches, directory_name, is_whole=False)
+        return parcel and Parcel(parcel.items, folder=folder)
+
+    def _tree(self, prefix: str, listed: list[Object], directory_name: str, *, is_whole: bool) -> Parcel | None:
         nested = {found.url.partition(_MODES)[0] + "/" for found in listed if _MODES in found.url}
         recorded = [
             *self._modes_above(prefix),
             *(stored for each in sorted(nested) for stored in self._modes_beside(each)),
         ]
+        if not is_whole:
+            for folder in {found.url.rpartition("/")[0] + "/" for found in listed}:
+                recorded += self._modes_above(folder)
         modes = {stored.url: stored for stored in recorded if stored.url.startswith(prefix)}
         inside = f"{directory_name}/" if directory_name else ""
         data = list(_data(listed, prefix))
         folders = {found.url for found in data if found.url.endswith("/")}
-        folders |= {url for url, stored in modes.items() if stored.is_directory}
+        folders |= {url for url, stored in modes.items() if stored.is_directory and is_whole}
         files = [found for found in data if found.url not in folders]
         _check_names(prefix, [found.url for found in files], folders)
         items = self._files(files, lambda url: inside + url.removeprefix(prefix), modes)
@@ -106,7 +129,7 @@ class Catalog:
             Item(Kind.EMPTY_DIRECTORY, 0, "", None, url, inside + url.removeprefix(prefix) + ".")
             for url in sorted(folders)
         ]
-        if len(files) == len(listed) >= WILDCARD_FROM and not {"*", "?"} & set(prefix):
+        if is_whole and len(files) == len(listed) >= WILDCARD_FROM and not {"*", "?"} & set(prefix):
             items.append(Item(Kind.WILDCARD, 0, "", None, prefix, f"{inside}."))
         return Parcel(tuple(items)) if items else None
 
@@ -132,6 +155,11 @@ class Catalog:
             return []
         bodies = ((self._store.read(found.url, MAX_MANIFEST_BYTES), found.url) for found in lists)
         return [stored for body, url in bodies if body for stored in parse_manifest(body, url)]
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """An empty pattern follows a final slash. As in a shell, only a dot matches a leading dot."""
+    return not pattern or (fnmatchcase(name, pattern) and (pattern[0] == "." or not name.startswith(".")))
 
 
 def item_of(store: Store, found: Object, kind: Kind, name: str) -> Item:

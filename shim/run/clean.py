@@ -1,10 +1,11 @@
 """Deleting what the shim stored for a run, and nothing else."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from shim.errors import InvalidInputError
-from shim.run.ledger import Ledger, Placement
+from shim.run.claims import Claim
+from shim.run.ledger import Filed, Ledger, Placement, read_ledgers
 from shim.run.services import Services
 from shim.run.tracker import Tracker
 from shim.store.client import Object, Store, concurrently
@@ -13,25 +14,50 @@ from shim.workdir.keys import modes_prefix
 from shim.workdir.records import MAX_MANIFEST_BYTES, parse_manifest
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sweep:
     """What cleaning one run deletes."""
 
-    run_id: str
-    tokens: list[str]
+    ledger: Ledger
     objects: list[Object]
+    bundles: list[Object]
     index: list[Object]  # goes last, so that an interrupted clean can be run again
     uploads: list[tuple[str, str]]
     foreign: int  # objects under the run's prefix that the shim did not store
 
-    def carry_out(self, services: Services) -> None:
-        store = services.store
-        for token in self.tokens:
+    @property
+    def doomed(self) -> list[Object]:
+        return [*self.objects, *self.bundles, *self.index]
+
+
+def carry_out(services: Services, sweeps: Sequence[Sweep]) -> None:
+    store = services.store
+    _delete_bundles(store, services.settings.required_root, sweeps)
+    for sweep in sweeps:
+        run, tokens = sweep.ledger.run, list(sweep.ledger.batches)
+        for token in tokens:
             services.state.jobs(token).remove()
-        concurrently(lambda upload: store.abort_upload(*upload), self.uploads)
-        store.delete(found.url for found in self.objects)
-        store.delete(found.url for found in self.index)
-        services.state.run_lock(self.run_id).unlink(missing_ok=True)
+        if not sweep.index:
+            concurrently(lambda url: store.write(url, b""), list(map(run.cleaned, tokens)))
+        concurrently(lambda upload: store.abort_upload(*upload), sweep.uploads)
+        store.delete(found.url for found in sweep.objects)
+        store.delete(found.url for found in sweep.index)
+        services.state.run_lock(run.id).unlink(missing_ok=True)
+
+
+def _delete_bundles(store: Store, root: str, sweeps: Sequence[Sweep]) -> None:
+    """Those that no launcher has taken up since the sweeps were planned."""
+    if not (doomed := {found.url for sweep in sweeps for found in sweep.bundles}):
+        return
+    swept = {token for sweep in sweeps for token in sweep.ledger.batches}
+    with Claim(store, root, "delete") as claim:
+        doomed -= claim.take(doomed)
+        doomed -= _bundles(
+            f for ledger in read_ledgers(store, root) for f in ledger.batches.values() if f.token not in swept
+        )
+        store.delete(doomed)
+    for sweep in sweeps:
+        sweep.bundles = [found for found in sweep.bundles if found.url in doomed]
 
 
 def plan_sweep(tracker: Tracker, others: Sequence[Ledger], *, keep_logs: bool) -> Sweep:
@@ -45,12 +71,12 @@ def plan_sweep(tracker: Tracker, others: Sequence[Ledger], *, keep_logs: bool) -
     own = {found.url: (found, is_log) for each in swept for found, is_log in each}
     objects = [found for found, is_log in own.values() if not (is_log and keep_logs)]
     index = [found for url, found in listed.items() if url.startswith(run.index)]
-    if not keep_logs:
-        unshared = _bundles(tracker.ledger).difference(*map(_bundles, others))
-        objects += filter(None, concurrently(store.head, sorted(unshared)))
+    shared = _bundles(filed for other in others for filed in other.batches.values())
+    unshared = [] if keep_logs else sorted(_bundles(tracker.ledger.batches.values()) - shared)
+    bundles = list(filter(None, concurrently(store.head, unshared)))
     foreign = len(listed.keys() - own.keys()) - len(index)
     uploads = store.unfinished_uploads(run.prefix)
-    return Sweep(run.id, list(tracker.ledger.batches), objects, [] if keep_logs else index, uploads, foreign)
+    return Sweep(tracker.ledger, objects, bundles, [] if keep_logs else index, uploads, foreign)
 
 
 def _refuse_if_needed(tracker: Tracker, others: Sequence[Ledger]) -> None:
@@ -64,8 +90,8 @@ def _refuse_if_needed(tracker: Tracker, others: Sequence[Ledger]) -> None:
             raise InvalidInputError(f"Run {other.run.name} is under way and reads from {name}. Wait for it to end.")
 
 
-def _bundles(ledger: Ledger) -> set[str]:
-    entries = (entry for filed in ledger.batches.values() for entry in filed.batch.entries)
+def _bundles(batches: Iterable[Filed]) -> set[str]:
+    entries = (entry for filed in batches for entry in filed.batch.entries)
     return {url for entry in entries for url in (entry.bundles or {}).values()}
 
 
@@ -89,13 +115,3 @@ def _outputs(store: Store, records: Sequence[Object]) -> Iterator[str]:
             yield from (stored.url for stored in parse_manifest(store.read(url, MAX_MANIFEST_BYTES), url))
         except UnreadableError:
             continue  # what a damaged manifest listed cannot be told from the user's own files
-
-
-def earlier_results(store: Store, placement: Placement) -> list[str]:
-    """The outputs in a work directory of the shim's own making, which a new submission must not leave standing."""
-    if placement.entry.workdir:
-        return []
-    workdir = placement.workdir
-    records = list(store.objects(workdir.private))
-    modes = [found.url for found in records if found.url.startswith(modes_prefix(workdir.prefix))]
-    return [*modes, *{url for url in _outputs(store, records) if url.startswith(workdir.prefix)}]

@@ -1,10 +1,12 @@
 """Reading what a task's executions left in its work directory."""
 
+from collections.abc import Callable
 from typing import TypeVar
 
 from shim.run.ledger import Placement
-from shim.store.client import Store
+from shim.store.client import Object, Store
 from shim.workdir.formats import UnreadableError
+from shim.workdir.keys import WorkdirKeys
 from shim.workdir.notes import LAUNCHER, Note
 from shim.workdir.records import MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, Progress, Record, Stored, parse_manifest
 
@@ -17,8 +19,8 @@ def owner(store: Store, placement: Placement) -> str | None:
     return named if named.startswith(f"{placement.filed.token}-") else None
 
 
-def record(store: Store, placement: Placement, execution: str) -> Record | None:
-    return _read(Record, store, placement.workdir.record(execution))
+def record(store: Store, workdir: WorkdirKeys, execution: str) -> Record | None:
+    return _read(Record, store, workdir.record(execution))
 
 
 def progress(store: Store, placement: Placement) -> Progress | None:
@@ -53,10 +55,17 @@ def executions(store: Store, placement: Placement) -> list[str]:
 def unwritten_note(store: Store, placement: Placement) -> Note | None:
     """The note of an execution that wrote its marker and died. Only a record with this submission's token counts."""
     marker = store.head(placement.workdir.exitcode)
-    execution = owner(store, placement) if marker else None
-    found = record(store, placement, execution) if execution else None
+    execution = owner(store, placement) if marker and marker.size else None
+    found = record(store, placement.workdir, execution) if execution else None
     if not (marker and found and found.state.is_final):
         return None
     return Note(
         found.token, placement.index, found.execution, found.state, found.cause, found.exit_code, marker.modified
     )
+
+
+def flaw_in_success(workdir: WorkdirKeys, note: Note, find: Callable[[str], Object | None]) -> str | None:
+    """Why a note of success cannot be believed. A marker that is gone is none: a later run may have removed it."""
+    if not ((found := find(workdir.record(note.execution))) and found.size):
+        return "its record is lost"
+    return "its .exitcode is empty" if (found := find(workdir.exitcode)) and not found.size else None

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 
+_NOT_A_TASK = "An Executor runs commands, and was given a {}. Give it shim.Task(image=..., command=...)."
+
+
 class Executor:
     """Submits tasks to one run. Keyword arguments are settings, and override the files and the environment.
 
@@ -41,8 +44,13 @@ class Executor:
 
     def map(self, tasks: Iterable[Task], *, pack: int = 1) -> list[Job]:
         """Submit many tasks at the cost of one: all or, if any has a problem, none. A job runs `pack` in turn."""
+        if callable(tasks):
+            raise InvalidInputError(_NOT_A_TASK.format("function"))
         if pack < 1:
             raise InvalidInputError(f"pack is {pack}. It counts the tasks in a job, so give 1 or more.")
+        tasks = list(tasks)
+        for stray in (task for task in tasks if not isinstance(task, Task)):
+            raise InvalidInputError(_NOT_A_TASK.format(type(stray).__name__))
         named = [task if task.name else task.model_copy(update={"name": self._next_name()}) for task in tasks]
         run = self._run(self.name)
         run.submit(Request(named, pack, problems=check_together(named)))
@@ -76,8 +84,8 @@ class Executor:
             if wait:
                 for _ in as_completed(self._submitted):
                     pass
-                for run in self._runs.values():
-                    run.leave()
+            for run in self._runs.values():
+                run.leave(wait=wait)
         finally:
             self._services.close()
 

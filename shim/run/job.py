@@ -13,6 +13,8 @@ from shim.run.run import Run
 from shim.run.status import Status
 from shim.workdir.states import State
 
+LOG_LIMIT = 32 * 2**20
+
 
 @dataclass(frozen=True)
 class Result:
@@ -69,20 +71,22 @@ class Job:
         """False if the task had already ended."""
         return bool(self._run.cancel([self.name]))
 
-    def stdout(self) -> str:
-        """What the command has printed so far."""
-        return self._stream("out")
+    def stdout(self, limit: int | None = LOG_LIMIT) -> str:
+        """What the command has printed so far. Past `limit` bytes, its end, after a line that says so."""
+        return self._stream("out", limit)
 
-    def stderr(self) -> str:
-        return self._stream("err")
+    def stderr(self, limit: int | None = LOG_LIMIT) -> str:
+        return self._stream("err", limit)
 
     def fetch(self, directory: str | os.PathLike[str]) -> list[Path]:
         """Waits, then downloads the outputs and verifies them. A failed task's are those that it got to write."""
         self.wait()
         return results.fetch(self._run.tracker, {self.name: Path(directory)})
 
-    def _stream(self, stream: str) -> str:
-        return b"".join(results.read_stream(self._run.tracker, self.name, stream)).decode(errors="replace")
+    def _stream(self, stream: str, limit: int | None) -> str:
+        end, skipped = results.tail(self._run.tracker, self.name, stream, limit)
+        heading = f"[The first {skipped} bytes are left out. `shim logs {self.id}` or limit=None gives all.]\n"
+        return heading * bool(skipped) + end.decode(errors="replace")
 
 
 def as_completed(jobs: Iterable[Job], timeout: float | None = None) -> Iterator[Job]:

@@ -10,10 +10,12 @@ from shim.logs import log
 from shim.run import evidence
 from shim.run.ledger import Filed, Placement
 from shim.run.reconcile import Verdict
+from shim.run.services import Services
 from shim.run.tracker import Tracker
 from shim.stage.jobdir import JobDirectory
 from shim.store.client import Store, concurrently
 from shim.store.credentials import job_keys
+from shim.workdir.keys import RunKeys
 from shim.workdir.notes import LAUNCHER, Note
 from shim.workdir.states import Cause, State
 
@@ -55,6 +57,9 @@ class Keeper:
     def cancel(self, placements: Sequence[Placement]) -> None:
         self._stop(placements, Verdict(State.CANCELLED, reason="Cancelled on request."))
 
+    def fail(self, placements: Sequence[Placement], reason: str) -> None:
+        self._conclude(dict.fromkeys(placements, Verdict(State.FAILED, cause=Cause.LOST, reason=reason)))
+
     def _stop(self, placements: Sequence[Placement], verdict: Verdict) -> None:
         tracker = self._tracker
         needed = {(p.filed, p.job) for p in set(tracker.ledger.open()) - set(placements)}
@@ -66,6 +71,8 @@ class Keeper:
         for filed, jobs in doomed.items():
             backend = tracker.services.backend_of(filed.submission)
             backend.cancel(filed.token, jobs if filed in needed_batches else None)
+            if filed not in needed_batches:
+                tracker.services.state.jobs(filed.token).remove_secrets()
         self._conclude(dict.fromkeys(placements, verdict))
         # A task whose pack goes on is stopped through the store: by its note, or if it has begun, by this.
         packed = [p for p in placements if (p.filed, p.job) in needed and tracker.view(p).phase is Phase.RUNNING]
@@ -129,6 +136,18 @@ class Keeper:
                     expires = None
                 lifetime = expires - time.time() if expires else float("inf")
                 self._renew_at[filed.token] = time.time() + max(1, min(RENEW_SECONDS, lifetime / 10))
+
+
+def cancel_unrecorded(services: Services, name: str) -> int:
+    """Stop a run whose record cannot be read, and delete its keys. Returns how many batches were found."""
+    run = RunKeys(services.settings.required_root, name)
+    queued = services.backend.poll(run)
+    for token in queued:
+        services.backend.cancel(token)
+    tokens = {*queued, *services.state.tokens_of(run.id)}
+    for token in tokens:
+        services.state.jobs(token).remove()
+    return len(tokens)
 
 
 def issue_keys(store: Store, directory: JobDirectory) -> float | None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from shim.errors import InvalidInputError
 from shim.logs import log
 from shim.store.client import Object, Store, concurrently
 from shim.task.names import PRIVATE
@@ -22,6 +23,7 @@ class Filed:
     created: float
     has_receipt: bool = False
     has_started: bool = False
+    is_cleaned: bool = False
     notes: defaultdict[int, list[Note]] = field(default_factory=lambda: defaultdict(list))
     ended: set[int] = field(default_factory=set)
 
@@ -57,6 +59,11 @@ class Placement:
         return self.index in self.filed.ended
 
 
+class _Current(dict[str, Placement]):
+    def __missing__(self, name: str) -> Placement:
+        raise InvalidInputError(f"The submission of {name} was refused and withdrawn. Submit it again.")
+
+
 class Ledger:
     def __init__(self, store: Store, run: RunKeys) -> None:
         self._store = store
@@ -65,26 +72,48 @@ class Ledger:
         self.last_number = 0
         self.batches: dict[str, Filed] = {}
         self.placements: dict[str, list[Placement]] = {}  # by token
-        self.current: dict[str, Placement] = {}  # by task name
+        self.current = _Current()  # by task name
+        self._submissions: dict[str, Submission] = {}  # by address
+        self._etags: dict[str, str] = {}
 
     def refresh(self) -> None:
         """One listing, and one read for each submission that is new."""
-        fresh = [found for found in self._store.objects(self.run.index) if found.url not in self._seen]
+        listed = list(self._store.objects(self.run.index))
+        self._forget_withdrawn({found.url: found.etag for found in listed if keys.SUBMISSION in found.url})
+        fresh = [found for found in listed if found.url not in self._seen]
         records = [found for found in fresh if self._name(found).startswith(keys.SUBMISSION)]
         for found, submission in zip(records, concurrently(self._read, records), strict=True):
             self.file(found.url, submission, found.modified)
         for found in fresh:
             name = self._name(found)
-            if name.startswith(keys.NOTE) and (note := Note.parse(found.url, found.modified)).token in self.batches:
-                self.add_note(note)
-            elif name.startswith(keys.RECEIPT) and (filed := self.batches.get(name.removeprefix(keys.RECEIPT))):
-                filed.has_receipt = True
+            if name.startswith(keys.NOTE):
+                if (note := Note.parse(found.url, found.modified, found.size > 0)).token in self.batches:
+                    self.add_note(note)
+            elif filed := self.batches.get(name.rpartition(".")[2]):
+                filed.has_receipt |= name.startswith(keys.RECEIPT)
+                filed.is_cleaned |= name.startswith(keys.CLEANED)
                 self._seen.add(found.url)
+
+    def _forget_withdrawn(self, etags: dict[str, str]) -> None:
+        """A submission that the scheduler refused is deleted, and the next one takes its number."""
+        for url, submission in list(self._submissions.items()):
+            is_gone = url not in etags or self._etags.get(url, etags[url]) != etags[url]
+            if is_gone and not all(self.batches[batch.token].has_receipt for batch in submission.batches):
+                self.forget(url)
+        self._etags = etags
+
+    def forget(self, url: str) -> None:
+        for batch in self._submissions.pop(url).batches:
+            del self.batches[batch.token], self.placements[batch.token]
+        self._seen.remove(url)
+        self._etags.pop(url, None)
+        self.last_number = max(map(_number, self._submissions), default=0)
+        self.current = _Current((p.entry.name, p) for placed in self.placements.values() for p in placed)
 
     def file(self, url: str, submission: Submission, created: float) -> None:
         self._seen.add(url)
-        with reading(url):
-            self.last_number = max(self.last_number, int(url.rpartition(".")[2]))
+        self.last_number = max(self.last_number, _number(url))
+        self._submissions[url] = submission
         for batch in submission.batches:
             filed = self.batches[batch.token] = Filed(batch, submission, created)
             placed = self.placements[batch.token] = [
@@ -100,6 +129,9 @@ class Ledger:
             filed.has_started |= note.execution != LAUNCHER
             if note.state.is_final:
                 filed.ended.add(note.index)
+
+    def superseded(self) -> list[Placement]:
+        return [p for placed in self.placements.values() for p in placed if p is not self.current[p.entry.name]]
 
     def open(self) -> list[Placement]:
         return [placement for placement in self.current.values() if not placement.has_ended]
@@ -124,6 +156,11 @@ class Ledger:
 
     def _workdir(self, entry: Entry) -> WorkdirKeys:
         return WorkdirKeys(entry.workdir or self.run.default_workdir(entry.name), entry.own_markers)
+
+
+def _number(submission_url: str) -> int:
+    with reading(submission_url):
+        return int(submission_url.rpartition(".")[2])
 
 
 def read_ledgers(store: Store, root: str) -> list[Ledger]:

@@ -1,16 +1,22 @@
 """A task's logs and outputs."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from shim.errors import InvalidInputError, StoreError
+from shim.errors import InvalidInputError, StoreError, some_of
+from shim.logs import log
 from shim.run import evidence
 from shim.run.meter import metered
+from shim.run.reconcile import deciding_note
 from shim.run.tracker import Tracker
 from shim.store.client import Store, concurrently
+from shim.workdir.formats import UnreadableError
 from shim.workdir.notes import LAUNCHER
 from shim.workdir.records import Stored
+from shim.workdir.states import State
 
 TAIL_BYTES = 4000
 
@@ -26,10 +32,15 @@ def read_stream(tracker: Tracker, task: str, stream: str, start: int = 0) -> Ite
     return tracker.store.chunks(stream_url(tracker, task, stream), start)
 
 
-def last_lines(tracker: Tracker, task: str, stream: str, count: int) -> list[str]:
+def tail(tracker: Tracker, task: str, stream: str, limit: int | None) -> tuple[bytes, int]:
+    """The last `limit` bytes, and how many come before them."""
     found = tracker.store.head(stream_url(tracker, task, stream))
-    tail = b"".join(tracker.store.chunks(found.url, max(0, found.size - TAIL_BYTES))) if found else b""
-    return tail.decode(errors="replace").rstrip().splitlines()[-count:]
+    start = max(0, found.size - limit) if found and limit is not None else 0
+    return b"".join(tracker.store.chunks(found.url, start)) if found else b"", start
+
+
+def last_lines(tracker: Tracker, task: str, stream: str, count: int) -> list[str]:
+    return tail(tracker, task, stream, TAIL_BYTES)[0].decode(errors="replace").rstrip().splitlines()[-count:]
 
 
 def outputs(tracker: Tracker, task: str) -> list[Stored]:
@@ -39,12 +50,19 @@ def outputs(tracker: Tracker, task: str) -> list[Stored]:
 
 def fetch(tracker: Tracker, directories: dict[str, Path]) -> list[Path]:
     """Download each task's outputs into its directory, checked against its manifest. Returns the files."""
-    manifests = concurrently(lambda task: outputs(tracker, task), list(directories))
+    if cleaned := [task for task in directories if tracker.ledger.current[task].filed.is_cleaned]:
+        log.warning(f"`shim clean` has deleted the outputs in the work directories of {some_of(cleaned)}.")
+    manifests = dict(
+        zip(directories, concurrently(lambda task: outputs(tracker, task), list(directories)), strict=True)
+    )
+    for task in _mind_earlier_results(tracker, directories, manifests):
+        del manifests[task]
     wanted = [
-        (stored, directory / stored.name)
-        for directory, manifest in zip(directories.values(), manifests, strict=True)
+        (stored, directories[task] / stored.name)
+        for task, manifest in manifests.items()
         for stored in manifest
         if not stored.name.startswith("/")  # written back from a mount
+        and not (task in cleaned and stored.url.startswith(tracker.keys.default_workdir(task)))
     ]
     try:
         return _download_all(tracker.store, wanted)
@@ -52,26 +70,57 @@ def fetch(tracker: Tracker, directories: dict[str, Path]) -> list[Path]:
         raise InvalidInputError(f"Cannot write {error.filename}: {error.strerror}. Choose another directory.") from None
 
 
+def _mind_earlier_results(
+    tracker: Tracker, directories: Mapping[str, Path], manifests: Mapping[str, list[Stored]]
+) -> list[str]:
+    """Warn of an earlier success's files in these directories. Returns the tasks whose failure would spoil them."""
+    present: defaultdict[str, set[str]] = defaultdict(set)
+    for placement in tracker.ledger.superseded():
+        task, note = placement.entry.name, deciding_note(placement.notes)
+        if task in directories and note and note.state is State.SUCCEEDED and directories[task].exists():
+            with suppress(UnreadableError):
+                files = (s.name for s in evidence.manifest(tracker.store, placement, note) if not s.is_directory)
+                present[task].update(name for name in files if name[0] != "/" and (directories[task] / name).exists())
+    spoiling = []
+    for task, earlier in ((task, names) for task, names in present.items() if names):
+        if tracker.verdict(tracker.ledger.current[task]).state is not State.SUCCEEDED:
+            spoiling.append(task)
+            log.warning(
+                f"Left out {task}, which did not succeed: {directories[task]} holds its earlier results. "
+                "To see the failure's files, fetch into another directory."
+            )
+        elif older := sorted(earlier - {stored.name for stored in manifests[task]}):
+            log.warning(f"{directories[task]} also holds {some_of(older)}, from an earlier execution of {task}.")
+    return spoiling
+
+
 def _download_all(store: Store, wanted: Sequence[tuple[Stored, Path]]) -> list[Path]:
+    """No file takes its place until all have arrived whole, so a failure leaves the directories as they were."""
     for stored, path in wanted:
         (path if stored.is_directory else path.parent).mkdir(parents=True, exist_ok=True)
-    files = [(stored, path) for stored, path in wanted if not stored.is_directory]
-    with metered("Downloading outputs", sum(stored.size for stored, _ in files)) as advance:
-        concurrently(lambda each: _download(store, *each, advance), files)
-    return [path for _, path in files]
+    files = {path: stored for stored, path in wanted if not stored.is_directory}
+    try:
+        with metered("Downloading outputs", sum(stored.size for stored in files.values())) as advance:
+            concurrently(lambda path: _download(store, files[path], _partial(path), advance), list(files))
+        for path in files:
+            _partial(path).replace(path)
+    except BaseException:
+        for path in files:
+            _partial(path).unlink(missing_ok=True)
+        raise
+    return list(files)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".shim-{hashlib.sha256(path.name.encode()).hexdigest()[:16]}")
 
 
 def _download(store: Store, stored: Stored, path: Path, advance: Callable[[int], None]) -> None:
-    partial = path.with_name(f".shim-{hashlib.sha256(path.name.encode()).hexdigest()[:16]}")
-    try:
-        for _ in range(2):
-            store.download(stored.url, partial, advance)
-            with partial.open("rb") as file:
-                digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-            if digest == stored.md5:
-                partial.chmod(partial.stat().st_mode & 0o666 | stored.mode & 0o111)
-                partial.replace(path)
-                return
-    finally:
-        partial.unlink(missing_ok=True)
+    for _ in range(2):
+        store.download(stored.url, path, advance)
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+        if digest == stored.md5:
+            path.chmod(path.stat().st_mode & 0o666 | stored.mode & 0o111)
+            return
     raise StoreError(f"{stored.url} is not what the task stored: its digest differs from the manifest's. Run it again.")

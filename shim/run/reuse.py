@@ -3,13 +3,13 @@
 import hashlib
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from shim.run import evidence
 from shim.run.ledger import Placement
 from shim.stage.parcels import Kind, Staged, digest
 from shim.store.client import Store
-from shim.task import ImageKind
+from shim.task import ImageKind, Task
 from shim.workdir.formats import UnreadableError
 from shim.workdir.notes import Note
 from shim.workdir.records import Stored
@@ -41,6 +41,8 @@ def _digests(staged: Staged, own_outputs: Collection[str] = ()) -> dict[str, str
     items = (item for parcel in written for item in parcel.items if item.kind is not Kind.WILDCARD)
     contents += [item.line() for item in items if item.url not in own_outputs]
     digests = {"inputs": digest(*contents)} if contents else {}
+    if _writes_what_it_reads(task):
+        digests["read"] = digest(*(parcel.id for parcel in read))
     if task.container and task.container.kind is ImageKind.LOCAL:
         digests["image"] = _file_stamp(task.container.location)
     if task.secret_env:
@@ -48,6 +50,10 @@ def _digests(staged: Staged, own_outputs: Collection[str] = ()) -> dict[str, str
         values = repr([(name, value.get_secret_value()) for name, value in sorted(task.secret_env.items())])
         digests["environment"] = hashlib.sha256(f"{staged.workdir}{values}".encode()).hexdigest()[:4]
     return digests
+
+
+def _writes_what_it_reads(task: Task) -> bool:
+    return bool(task.workdir) or any(mount.is_s3 and not mount.read_only for mount in task.mounts)
 
 
 def _file_stamp(path: str) -> str:
@@ -63,7 +69,39 @@ def changed_definition(old: Entry, new: Entry) -> str | None:
     return next((f"its {what} changed" for what in changed), None)
 
 
-def why_stale(store: Store, placement: Placement, note: Note | None, staged: Staged, entry: Entry) -> str | None:
+def why_changed(store: Store, placement: Placement, staged: Staged, entry: Entry) -> str | None:
+    """How a task that is under way differs from the one that is asked for now, if it does."""
+    if changed := changed_definition(placement.entry, entry):
+        return changed
+    before = placement.entry.digests
+    now: Mapping[str, str | None] = entry.digests
+    if before != now and _writes_what_it_reads(staged.task) and _may_have_stored(store, placement, staged.task):
+        now = {**now, "inputs": before.get("inputs")}  # the difference may be its own doing
+    return _changed_content(placement.entry, entry.bundles or {}, now)
+
+
+def _may_have_stored(store: Store, placement: Placement, task: Task) -> bool:
+    """An execution stores a manifest along with its first outputs, unless it has a more direct way to the store."""
+    site = placement.filed.submission.site
+    if task.export_credentials or site.get("export_credentials") or site.get("staging", "fetch") != "fetch":
+        return bool(evidence.owner(store, placement))
+    own = store.objects(f"{placement.workdir.private}{placement.filed.token}-")
+    return any(found.url.endswith("/manifest") for found in own)
+
+
+def _changed_content(old: Entry, bundles: Mapping[str, str], now: Mapping[str, str | None]) -> str | None:
+    for source in (source for source, url in bundles.items() if url != (old.bundles or {}).get(source)):
+        return f"its input {source} changed"
+    before = old.digests
+    if before.get("inputs") != now.get("inputs") or before.get("read", now.get("read")) != now.get("read"):
+        return "an input changed"
+    if before.get("image") != now.get("image"):
+        return "its image changed"
+    # `shim retry` takes secrets from the environment, and so has no digest of them to compare.
+    return "its environment changed" if now.get("environment") not in (None, before.get("environment")) else None
+
+
+def why_stale(store: Store, placement: Placement, note: Note, staged: Staged, entry: Entry) -> str | None:
     """Why a task that succeeded must run again, if it must."""
     if changed := changed_definition(placement.entry, entry):
         return changed
@@ -71,21 +109,20 @@ def why_stale(store: Store, placement: Placement, note: Note | None, staged: Sta
         outputs = evidence.manifest(store, placement, note)
     except UnreadableError:
         return "its manifest is lost"
-    before, now = placement.entry.digests, _digests(staged, {stored.url for stored in outputs})
-    for what, why in (("inputs", "an input"), ("image", "its image"), ("environment", "its environment")):
-        # `shim retry` takes secrets from the environment, and so has no digest of them to compare.
-        if before.get(what) != now.get(what) and (what != "environment" or what in now):
-            return f"{why} changed"
-    return _lost_output(store, placement, outputs)
+    now = _digests(staged, {stored.url for stored in outputs})
+    return _changed_content(placement.entry, entry.bundles or {}, now) or _lost_output(store, placement, note, outputs)
 
 
-def _lost_output(store: Store, placement: Placement, outputs: list[Stored]) -> str | None:
+def _lost_output(store: Store, placement: Placement, note: Note, outputs: list[Stored]) -> str | None:
     present = {found.url: found for found in store.objects(placement.workdir.prefix)}
-    if not (marker := present.get(placement.workdir.exitcode)):
+    if placement.workdir.exitcode not in present:
         return "its .exitcode is lost"
+    if flaw := evidence.flaw_in_success(placement.workdir, note, present.get):
+        return flaw
+    finished = present[placement.workdir.record(note.execution)].modified
     for stored in (stored for stored in outputs if not stored.is_directory):
         if not (found := present.get(stored.url) or store.head(stored.url)):
             return "an output is lost"
-        if found.size != stored.size or (found.etag != stored.md5 and found.modified > marker.modified):
+        if found.size != stored.size or (found.etag != stored.md5 and found.modified > finished):
             return "an output was overwritten"
     return None

@@ -3,11 +3,13 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from shim.errors import InvalidInputError
-from shim.run.keeper import LEAVING_SECONDS, Keeper
+from shim.errors import InvalidInputError, StoreError, some_of
+from shim.logs import log
+from shim.run.bundles import changed_since
+from shim.run.keeper import LEAVING_SECONDS, Keeper, cancel_unrecorded
 from shim.run.ledger import Placement
 from shim.run.services import Services
 from shim.run.sightings import Outage
@@ -31,6 +33,13 @@ def split_address(address: str) -> tuple[str, str | None]:
 
 def _between(bounds: tuple[float, float], value: float) -> float:
     return max(bounds[0], min(bounds[1], value))
+
+
+def _by_submission(placements: Iterable[Placement]) -> list[list[Placement]]:
+    groups = defaultdict(list)
+    for placement in placements:
+        groups[id(placement.filed.submission)].append(placement)
+    return list(groups.values())
 
 
 class Run:
@@ -58,26 +67,34 @@ class Run:
     def retry(self, tasks: Sequence[str], changes: Mapping[str, Any], pack: int | None = None) -> None:
         """Submit from the stored record alone. `changes` apply to the tasks that have failed or were cancelled."""
         with self._lock:
-            by_submission = defaultdict(list)
-            for placement in (self.tracker.ledger.current[task] for task in tasks):
-                by_submission[id(placement.filed.submission)].append(placement)
-            for placements in by_submission.values():
-                self._resubmit(placements, changes, pack)
+            placements = [self.tracker.ledger.current[task] for task in tasks]
+            if changed := changed_since(self.tracker.keys.root, (placement.entry for placement in placements)):
+                log.warning(
+                    f"{some_of(changed)} changed since it was submitted, and `shim retry` uses the stored copy. "
+                    f"To use the new one, repeat the `shim run` command with --name {self.name}."
+                )
+            for group in _by_submission(placements):
+                submission = group[0].filed.submission
+                self._resubmit(group, submission.home or submission.settings, changes, pack)
             self.tracker.refresh()
 
-    def _resubmit(self, placements: Sequence[Placement], changes: Mapping[str, Any], pack: int | None) -> None:
+    def _resubmit(
+        self, placements: Sequence[Placement], stored: dict[str, Any], changes: Mapping[str, Any], pack: int | None
+    ) -> None:
+        """The `stored` settings fill in what this launcher's own leave unset."""
+
         def task_of(placement: Placement) -> Task:
             has_failed = self.tracker.verdict(placement).state in (State.FAILED, State.CANCELLED)
             return placement.entry.task.replace(**changes) if changes and has_failed else placement.entry.task
 
         filed, settings = placements[0].filed, self.tracker.services.settings
         bundles = {placement.entry.name: placement.entry.bundles or {} for placement in placements}
-        request = Request(list(map(task_of, placements)), pack or filed.batch.pack, bundles=bundles)
-        where = filed.submission.scheduler
-        is_switched = "backend" in settings.model_fields_set and settings.backend != filed.submission.backend
+        home = filed.submission.home or filed.submission.settings
+        request = Request(list(map(task_of, placements)), pack or filed.batch.pack, bundles=bundles, home=home)
+        is_switched = "backend" in settings.model_fields_set and settings.backend != stored["backend"]
         if is_switched or settings.model_fields_set & {"schedd", "pool"}:
-            where |= {"schedd": None, "pool": None}
-        with Services(settings.over(filed.submission.site | where)) as services:
+            stored = stored | {"schedd": None, "pool": None}
+        with Services(settings.over(stored)) as services:
             Run(services, self.name).submit(request)
 
     def look(self) -> None:
@@ -132,8 +149,13 @@ class Run:
 
     def _resume_abandoned(self) -> None:
         seems_unsubmitted, is_ours = self.tracker.sightings.seems_unsubmitted, self._submitter.is_ours_to_resume
-        if abandoned := [p for p in self.tracker.ledger.open() if seems_unsubmitted(p.filed) and is_ours(p.filed)]:
-            self.retry([placement.entry.name for placement in abandoned], {})
+        abandoned = [p for p in self.tracker.ledger.open() if seems_unsubmitted(p.filed) and is_ours(p.filed)]
+        for group in _by_submission(abandoned):
+            try:
+                self._resubmit(group, group[0].filed.submission.settings, {}, None)
+            except InvalidInputError as error:
+                self._keeper.fail(group, f"It could not be submitted: {error}")
+            self.tracker.refresh()
 
     def follow(self, tasks: Collection[str], timeout: float | None = None) -> Iterator[list[Status]]:
         """After each poll, the statuses of those tasks that had not ended before it. Ends when all have."""
@@ -156,20 +178,27 @@ class Run:
     def cancel(self, tasks: Collection[str]) -> list[str]:
         """Returns the tasks that this stopped."""
         with self._lock:
-            self.tracker.refresh()
-            self._keeper.settle()
             wanted = set(tasks)
+            try:
+                self.tracker.refresh()
+            except StoreError:
+                if wanted.issuperset(placement.entry.name for placement in self.tracker.ledger.open()):
+                    cancel_unrecorded(self.tracker.services, self.name)
+                raise
+            self._keeper.settle()
             stopped = [placement for placement in self.tracker.ledger.open() if placement.entry.name in wanted]
             self._keeper.cancel(stopped)
             return [p.entry.name for p in stopped if self.tracker.verdict(p).state is State.CANCELLED]
 
-    def leave(self) -> None:
+    def leave(self, *, wait: bool = True) -> None:
         """Wait the moment that finished jobs take to leave the queue, so that their keys can be deleted."""
         deadline, pause = time.monotonic() + LEAVING_SECONDS + 1, 0.1
         with self._lock:
             while (ended := self._keeper.ended_batches()) and time.monotonic() < deadline:
                 self.tracker.sightings.query(dict.fromkeys(ended, ()))
                 self._keeper.clear_up()
+                if not wait:
+                    break
                 if self._keeper.ended_batches():
                     time.sleep(pause)
                     pause = min(1, pause * 1.3)

@@ -8,20 +8,24 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from shim.errors import InvalidInputError, StoreError, refuse_all
 from shim.run import bundles
 from shim.run.bundles import Bundle
 from shim.run.catalog import Catalog
+from shim.run.claims import Claim
 from shim.stage.parcels import NOTHING, Parcel, Staged
 from shim.store.client import Store, concurrently
 from shim.store.failures import DeniedError, UnreachableError
 from shim.task import Image, ImageKind, Task, names
+from shim.task.model import refuse_overlap
+from shim.task.paths import GLOB, is_named, may_be_glob
 from shim.workdir.keys import RunKeys
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+_NO_WILDCARD = "{} is written to, so its * cannot be a wildcard."
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Request:
     lines: Mapping[str, int] = field(default_factory=dict)  # of a table, by task name
     problems: Sequence[str] = ()
     bundles: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by task name, from the run's record
+    home: dict[str, Any] | None = None  # see Submission
 
     def label(self, task: Task) -> str:
         if task.name in self.lines:
@@ -44,16 +49,18 @@ class _Wanted(NamedTuple):
     source: str
     file_name: str
     directory_name: str
-    may_be_empty: bool = False
+    matches_in: str = ""  # the directory for a wildcard's matches
+    is_written: bool = False
 
 
-def stage(store: Store, run: RunKeys, request: Request) -> list[Staged]:
+def stage(store: Store, run: RunKeys, request: Request, claim: Claim) -> list[Staged]:
     """Uploads local inputs, but only once nothing at all is wrong."""
     tasks = request.tasks
     wanted = {each for task in tasks for each in _wanted(task)}
     catalog = Catalog(store, {each.source for each in wanted})
     parcels, faults = _try_all(lambda each: _find(catalog, each), wanted)
     _, bad_buckets = _try_all(lambda bucket: _check_bucket(store, bucket), {b for t in tasks for b in _destinations(t)})
+    _, bad_places = _try_all(lambda url: _check_destination(catalog, url), {u for t in tasks for u in _starred(t)})
     _, bad_images = _try_all(_check_image, {task.image for task in tasks})
     recorded = {url: Bundle(url, None) for known in request.bundles.values() for url in known.values()}
     with TemporaryDirectory() as temporary:
@@ -66,7 +73,9 @@ def stage(store: Store, run: RunKeys, request: Request) -> list[Staged]:
             for each in (*_wanted(task), *_local(task, request))
             if each in fault_of
         ]
-        refuse_all([*request.problems, *problems, *bad_buckets.values(), *bad_images.values(), *_unset_secrets(tasks)])
+        problems += [*bad_buckets.values(), *bad_places.values(), *bad_images.values(), *_unset_secrets(tasks)]
+        refuse_all([*request.problems, *problems])
+        claim.take({bundle.url for bundle in (recorded | packed).values()})
         uploaded = bundles.upload(store, recorded | packed)
 
     @cache
@@ -79,16 +88,28 @@ def stage(store: Store, run: RunKeys, request: Request) -> list[Staged]:
         mounts = tuple(next(remote) for mount in task.mounts if mount.is_s3)
         return Staged(task, task.workdir or run.default_workdir(task.name or ""), next(remote, NOTHING), inputs, mounts)
 
-    return list(map(staged, tasks))
+    resolved = list(map(staged, tasks))
+    refuse_all([request.label(each.task) + clash for each in resolved if (clash := _clash_of_matches(each))])
+    return resolved
+
+
+def _clash_of_matches(staged: Staged) -> str | None:
+    try:
+        if any(may_be_glob(source) for source in staged.task.inputs):
+            refuse_overlap("inputs", [names.relative_path(name) for name in staged.input_names])
+    except ValueError as error:
+        return f"{error} With -i NAME=PATTERN, the matches go into the directory NAME."
+    return None
 
 
 def _wanted(task: Task) -> Iterator[_Wanted]:
     """Inputs, then mounts, then a prepared work directory."""
-    yield from (_Wanted(each.source, each.name, each.name) for each in task.inputs if not each.is_local)
+    for each in (each for each in task.inputs if not each.is_local):
+        yield _Wanted(each.source, each.name, each.name, each.name if is_named(each) else "")
     for mount in (mount for mount in task.mounts if mount.is_s3):
-        yield _Wanted(mount.source, posixpath.basename(mount.target), "", may_be_empty=not mount.read_only)
+        yield _Wanted(mount.source, posixpath.basename(mount.target), "", is_written=not mount.read_only)
     if task.workdir:
-        yield _Wanted(task.workdir, "", "", may_be_empty=True)
+        yield _Wanted(task.workdir, "", "", is_written=True)
 
 
 def _local(task: Task, request: Request) -> Iterator[str]:
@@ -119,9 +140,28 @@ def _try_all(action: Callable[[K], V], keys: Iterable[K]) -> tuple[dict[K, V], d
 
 def _find(catalog: Catalog, wanted: _Wanted) -> Parcel:
     parcel = catalog.find(wanted.source, wanted.file_name, wanted.directory_name)
-    if not parcel and not wanted.may_be_empty:
+    if parcel or (wanted.is_written and "*" not in wanted.source):
+        return parcel or NOTHING
+    if wanted.is_written:
+        raise InvalidInputError(
+            _NO_WILDCARD.format(wanted.source) + " Name a folder, or take the matches with -i or :ro."
+        )
+    if not GLOB.search(wanted.source):
         raise InvalidInputError(f"{wanted.source} does not exist. Check the address, or upload it.")
-    return parcel or NOTHING
+    if not (parcel := catalog.match(wanted.source, wanted.matches_in)):
+        raise InvalidInputError(f"{wanted.source} does not exist, and matches nothing. Check the address.")
+    return parcel
+
+
+def _starred(task: Task) -> Iterator[str]:
+    return (
+        each.destination for each in task.outputs if each.destination and "*" in each.destination and not each.literal
+    )
+
+
+def _check_destination(catalog: Catalog, url: str) -> None:
+    if not catalog.find(url, "file", ""):
+        raise InvalidInputError(_NO_WILDCARD.format(url) + " Name the folder, or write `literal: true` to mean a *.")
 
 
 def _check_bucket(store: Store, bucket: str) -> None:

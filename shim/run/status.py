@@ -6,6 +6,8 @@ from typing import Any
 from shim.errors import NOT_THE_COMMAND
 from shim.workdir.states import Cause, State
 
+CLEANED = "Its outputs were deleted by `shim clean`."
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Status:

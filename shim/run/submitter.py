@@ -1,34 +1,37 @@
 """Submitting, in an order that lets the launcher be killed at any step.
 
 1. Record the intent in the store, with a new token for each batch.
-2. Remove what an earlier submission left in the work directories.
+2. Remove the markers that an earlier submission left in the work directories. Its outputs stay.
 3. Hand each batch to the scheduler, tagged with its token, and store a receipt.
 
 A batch without a receipt is looked for by its tag. Only if it is nowhere are its tasks submitted again.
+If the scheduler refuses a batch, the whole submission is withdrawn: these steps are undone, from last to first.
 """
 
 import os
 import socket
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from shim.backends.protocol import JobSet
-from shim.errors import InvalidInputError, SchedulerError, refuse_all, some_of
+from shim.errors import InvalidInputError, SchedulerError, ShimError, refuse_all, some_of
 from shim.logs import hide, log
 from shim.run import reuse
 from shim.run.batching import by_shape, job_count, job_set
-from shim.run.clean import earlier_results
+from shim.run.claims import Claim
 from shim.run.keeper import Keeper, issue_keys
 from shim.run.ledger import Filed
+from shim.run.leftovers import Leftovers
 from shim.run.shipping import ship_s5cmd
 from shim.run.staging import Request, stage
 from shim.run.tracker import Tracker
 from shim.stage.parcels import Staged
-from shim.stage.plan import Planner, exports, section
+from shim.stage.plan import Planner, exports
 from shim.stage.shape import Shape
 from shim.store import credentials
 from shim.store.client import concurrently
@@ -72,13 +75,15 @@ class Submitter:
             log.info(f"Waiting for another launcher to finish submitting to {self._run.name}.")
             lock.acquire()
         try:
-            planned = [_Planned(each, reuse.entry_of(each)) for each in stage(self._store, self._run, request)]
-            while needed := self._needed(planned):
-                outgoing = self._prepare(needed, request.pack)
-                if self._record(outgoing):
-                    for each in outgoing:
-                        self._hand_over(each)
-                    break
+            with Claim(self._store, self._run.root, "use") as claim:
+                staged = stage(self._store, self._run, request, claim)
+                planned = [_Planned(each, reuse.entry_of(each)) for each in staged]
+                while needed := self._needed(planned):
+                    leftovers = self._leftovers(needed)
+                    outgoing = self._prepare([_sparing(each, leftovers) for each in needed], request.pack)
+                    if record := self._record(outgoing, request.home):
+                        self._hand_over_all(record, outgoing, list(leftovers.values()))
+                        break
             return len(needed)
         finally:
             lock.release()
@@ -102,13 +107,13 @@ class Submitter:
             if not (placement := tracker.ledger.current.get(each.entry.name)):
                 return "new"
             verdict = tracker.verdict(placement)
-            if verdict.state is State.SUCCEEDED:
+            if verdict.note and verdict.state is State.SUCCEEDED:
                 return reuse.why_stale(self._store, placement, verdict.note, each.staged, each.entry)
             if verdict.state.is_final:
                 return "it failed" if verdict.state is State.FAILED else "it was cancelled"
             if placement.filed in abandoned:
                 return "its launcher stopped before submitting it"
-            if changed := reuse.changed_definition(placement.entry, each.entry):
+            if changed := reuse.why_changed(self._store, placement, each.staged, each.entry):
                 address = f"{self._run.name}/{each.entry.name}"
                 conflicts.append(
                     f"{address} is still {verdict.state}, and {changed}. Wait for it, or `shim cancel` it."
@@ -183,48 +188,62 @@ class Submitter:
             for output in (output for output in task.outputs if output.destination):
                 writable |= {output.destination or "", names.s3_prefix(output.destination or "")}
             for source, parcel in zip(task.inputs, staged.inputs, strict=True):
-                readable.add(
-                    parcel.items[0].url if source.is_local or parcel.is_file else names.s3_prefix(source.source)
-                )
+                is_one = source.is_local or parcel.is_file
+                readable.add(parcel.items[0].url if is_one else parcel.folder or names.s3_prefix(source.source))
             for mount, parcel in staged.s3_mounts:
-                reached = mount.source if parcel.is_file else names.s3_prefix(mount.source)
+                reached = mount.source if parcel.is_file else parcel.folder or names.s3_prefix(mount.source)
                 (readable if mount.read_only else writable).add(reached)
         return credentials.scope_policy(readable, writable)
 
-    def _record(self, outgoing: Sequence[_Outgoing]) -> bool:
-        """False if a launcher on another machine took this submission's number first."""
-        ledger, address = self._tracker.ledger, self._services.address()
-        batches = [each.batch for each in outgoing]
-        settings = self._settings
-        submission = Submission(self._host, settings.backend, address.schedd, address.pool, settings.site(), batches)
-        stale = self._leftovers([entry for batch in batches for entry in batch.entries])
+    def _leftovers(self, needed: Sequence[_Planned]) -> dict[str, Leftovers]:
+        """By task name, for the work directories that may have been used before."""
+        ledger = self._tracker.ledger
+        used = ledger.current if ledger.last_number else set(self._store.folders(self._run.prefix))
+        workdirs = {
+            each.entry.name: WorkdirKeys(each.staged.workdir, each.entry.own_markers)
+            for each in needed
+            if each.entry.workdir or each.entry.name in used
+        }
+        found = concurrently(lambda workdir: Leftovers.read(self._store, workdir), list(workdirs.values()))
+        return dict(zip(workdirs, found, strict=True))
+
+    def _record(self, outgoing: Sequence[_Outgoing], home: dict[str, Any] | None) -> str | None:
+        """The record's address; or None, if a launcher on another machine took this submission's number first."""
+        ledger, address, settings = self._tracker.ledger, self._services.address(), self._settings
+        where = (self._host, settings.backend, address.schedd, address.pool)
+        submission = Submission(*where, settings.site(), [each.batch for each in outgoing], home=home)
         url = self._run.submission(ledger.last_number + 1)
         if not self._store.create(url, submission.encode()):
-            return False
+            return None
         ledger.file(url, submission, time.time())
-        self._store.delete(stale)
-        return True
+        return url
 
-    def _leftovers(self, entries: Sequence[Entry]) -> list[str]:
-        """Earlier markers must not be taken for this submission's, nor earlier outputs for its results."""
-        ledger = self._tracker.ledger
-        is_reused = not ledger.last_number and any(self._store.objects(self._run.prefix))
-        earlier = [ledger.current[e.name] for e in entries if e.name in ledger.current and not e.workdir]
-        results = concurrently(lambda placement: earlier_results(self._store, placement), earlier)
-        markers = [
-            WorkdirKeys(entry.workdir or self._run.default_workdir(entry.name), entry.own_markers).all_markers
-            for entry in entries
-            if entry.workdir or is_reused or entry.name in ledger.current
-        ]
-        return [url for urls in (*markers, *results) for url in urls]
+    def _hand_over_all(self, record: str, outgoing: Sequence[_Outgoing], leftovers: Sequence[Leftovers]) -> None:
+        try:
+            for each in outgoing:
+                self._fill_directory(each)
+        except (ShimError, OSError):
+            self._withdraw(record, outgoing, ())
+            raise
+        self._store.delete(url for each in leftovers for url in each.workdir.all_markers)
+        try:
+            for each in outgoing:
+                self._hand_over(each.jobs)
+        except InvalidInputError:
+            self._withdraw(record, outgoing, leftovers)
+            raise
 
-    def _hand_over(self, outgoing: _Outgoing) -> None:
-        jobs = outgoing.jobs
-        directory, filed = self._services.state.jobs(jobs.token), self._tracker.ledger.batches[jobs.token]
+    def _fill_directory(self, outgoing: _Outgoing) -> None:
+        jobs, directory = outgoing.jobs, self._services.state.jobs(outgoing.jobs.token)
         ca_bundle = credentials.ca_bundle(self._store) if jobs.ships_ca_bundle else None
-        directory.fill(outgoing.planner.plans(), _secrets(outgoing.planner.tasks), ca_bundle)
+        with self._services.state.writing():
+            directory.fill(outgoing.planner.plans(), _secrets(jobs, outgoing.planner.tasks), ca_bundle)
+        directory.tag(self._run.id)
         directory.write_grant(credentials.store_address(self._store), outgoing.policy)
         issue_keys(self._store, directory)
+
+    def _hand_over(self, jobs: JobSet) -> None:
+        filed = self._tracker.ledger.batches[jobs.token]
         try:
             self._services.backend.submit(jobs)
         except SchedulerError as error:
@@ -237,12 +256,30 @@ class Submitter:
         else:
             self._confirm(filed)
 
+    def _withdraw(self, record: str, outgoing: Sequence[_Outgoing], leftovers: Sequence[Leftovers]) -> None:
+        ledger, tokens = self._tracker.ledger, [each.jobs.token for each in outgoing]
+        accepted = [token for token in tokens if ledger.batches[token].was_submitted]
+        for token in accepted:
+            self._services.backend.cancel(token)
+        for token in tokens:
+            self._services.state.jobs(token).remove()
+        concurrently(lambda each: each.restore_markers(self._store), leftovers)
+        self._store.delete([record, *map(self._run.receipt, accepted)])
+        ledger.forget(record)
 
-def _secrets(tasks: Sequence[Staged]) -> str:
-    sections = []
-    for index, task in enumerate(staged.task for staged in tasks):
+
+def _sparing(planned: _Planned, leftovers: Mapping[str, Leftovers]) -> _Planned:
+    found = leftovers.get(planned.entry.name)
+    return _Planned(found.sparing(planned.staged), planned.entry) if found else planned
+
+
+def _secrets(jobs: JobSet, tasks: Sequence[Staged]) -> dict[str, str]:
+    """By file name, shell code that exports those of the task whose index is in $1."""
+    files: defaultdict[str, str] = defaultdict(str)
+    for index, task in enumerate(staged.task for staged in (tasks if jobs.secrets_differ else tasks[:1])):
         given = {name: secret.get_secret_value() for name, secret in task.secret_env.items()}
         values = {name: given[name] if name in given else os.environ[name] for name in task.secrets}
         hide(*values.values())
-        sections.append(section(index, "secrets", exports(values)))
-    return "".join(sections)
+        code = "\n".join([*exports(values), ""])
+        files[jobs.secrets(index // jobs.pack)] += f"case $1 in {index})\n{code}esac\n" if jobs.secrets_differ else code
+    return files

@@ -1,7 +1,7 @@
 """The state of every task in a run, kept up to date from the store and the scheduler. It never writes to either."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from shim.backends.protocol import JobView, Phase
@@ -11,13 +11,15 @@ from shim.run.ledger import Filed, Ledger, Placement
 from shim.run.reconcile import Verdict, deciding_note, reconcile
 from shim.run.services import Services
 from shim.run.sightings import Sightings
-from shim.run.status import Status
+from shim.run.status import CLEANED, Status
 from shim.store.client import concurrently
 from shim.task import names
 from shim.workdir.keys import RunKeys
 from shim.workdir.notes import LAUNCHER, Note
 from shim.workdir.records import MAX_RECORD_BYTES
 from shim.workdir.states import Cause, State
+
+FEW_TASKS = 20
 
 
 class Tracker:
@@ -33,6 +35,7 @@ class Tracker:
         self._owners: dict[Placement, str | None] = {}
         self._reasons: dict[str, str] = {}
         self._searched: set[Placement] = set()
+        self._flaws: dict[Placement, str | None] = {}  # of the successes that were checked
         self.unwritten: list[Note] = []  # notes that executions died before writing
 
     def refresh(self, *, ask_scheduler: bool = True) -> None:
@@ -77,7 +80,24 @@ class Tracker:
         if finished > 1 and placement not in self._owners:
             self._owners[placement] = evidence.owner(self.store, placement)
         has_turn = view.phase is Phase.RUNNING and self._has_turn(placement)
-        return reconcile(notes, view, has_turn=has_turn, owner=self._owners.get(placement))
+        verdict = reconcile(notes, view, has_turn=has_turn, owner=self._owners.get(placement))
+        if flaw := self._flaws.get(placement):
+            return Verdict(State.FAILED, None, Cause.LOST, f"Its job reported a success, but {flaw}.", verdict.note)
+        return replace(verdict, reason=CLEANED) if placement.filed.is_cleaned and verdict.exit_code == 0 else verdict
+
+    def check_successes(self, tasks: Collection[str], *, all_of_them: bool) -> None:
+        """At two requests each. A note with a body vouches for its record, so among many those are believed."""
+
+        def flaw(placement: Placement) -> str | None:
+            return evidence.flaw_in_success(placement.workdir, notes[placement], self.store.head)
+
+        placements = (p for p in map(self.ledger.current.__getitem__, tasks) if p.has_ended and p not in self._flaws)
+        notes = {
+            placement: note
+            for placement in placements
+            if (note := self.verdict(placement).note) and note.exit_code == 0 and (all_of_them or not note.has_body)
+        }
+        self._flaws.update(zip(notes, concurrently(flaw, list(notes)), strict=True))
 
     def _has_turn(self, placement: Placement) -> bool:
         before = self.ledger.placements[placement.filed.token][
@@ -106,6 +126,7 @@ class Tracker:
     def statuses(self, tasks: Iterable[str], *, most_reasons: int | None = None) -> list[Status]:
         """A failure's full reason costs a request, once. Past `most_reasons`, its cause has to do."""
         tasks = list(tasks)
+        self.check_successes(tasks, all_of_them=len(tasks) <= FEW_TASKS)
         notes = (deciding_note(self.ledger.current[name].notes) for name in tasks)
         unread = [n for n in notes if n and n.exit_code is None and n.key not in self._reasons][:most_reasons]
         bodies = concurrently(lambda note: self.store.read(self.ledger.url_of(note), MAX_RECORD_BYTES), unread)

@@ -54,7 +54,8 @@ def _other(run: Run, status: Status) -> Iterator[str]:
             yield run.explain_idle(status.task)
         except SchedulerError as error:
             yield f"{error}. Its state may be out of date."
-    verb = {State.SUCCEEDED: "fetch", State.CANCELLED: "retry", State.RUNNING: "logs -f"}.get(status.state, "wait")
+    on_success = "logs" if filed.is_cleaned else "fetch"
+    verb = {State.SUCCEEDED: on_success, State.CANCELLED: "retry", State.RUNNING: "logs -f"}.get(status.state, "wait")
     yield f"Next: `shim {verb} {shlex.quote(status.address)}`"
 
 
@@ -62,7 +63,11 @@ def _failed(run: Run, status: Status) -> Iterator[str]:
     tracker = run.tracker
     placement = tracker.ledger.current[status.task]
     note = tracker.verdict(placement).note
-    record = evidence.record(tracker.store, placement, note.execution) if note and note.execution != LAUNCHER else None
+    record = (
+        evidence.record(tracker.store, placement.workdir, note.execution)
+        if note and note.execution != LAUNCHER
+        else None
+    )
     host = record.host if record else status.host
     after = f" after {format_duration(record.run_ms / 1000)}" if record else ""
     yield f"{status.task} failed{after}{f' on {host}' if host else ''}. {status.reason}"
@@ -72,6 +77,10 @@ def _failed(run: Run, status: Status) -> Iterator[str]:
     task, settings = placement.entry.task, tracker.services.settings
     if task.own_markers:
         yield "Next: fix the cause, then resume the workflow in its engine."
+        return
+    if status.cause is Cause.COMMAND and placement.entry.bundles:
+        yield f"Next: `shim logs {shlex.quote(status.address)}`; once it is fixed, the same command again."
+        yield "`shim retry` would use the local inputs as they were."
         return
     yield "Next: " + _NEXT[status.cause or Cause.LOST].format(
         run=status.run,

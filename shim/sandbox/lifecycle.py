@@ -22,7 +22,7 @@ SERVICES = ("htcondor", "dockerd", "registry", "minio")
 
 _DESCRIPTION = "sandbox.json"
 _MARKER = ".shim-sandbox"
-_MADE_ANEW = ("bin", "busybox", "client", "docker", "pool", "registry", "state")
+_MADE_ANEW = ("account", "bin", "busybox", "client", "docker", "pool", "registry", "state")
 _LONGEST_DIRECTORY = 60  # containerd's sockets lie 44 bytes deeper, and it allows their paths 104
 
 
@@ -134,9 +134,10 @@ def _start(directory: Path, options: Options) -> Sandbox:
     for name in _MADE_ANEW:
         if (directory / name).exists():
             shutil.rmtree(directory / name)
-    sandbox = Sandbox(directory=directory, options=options, store=minio.start(directory))
+    # Inside a directory of the pool's account, a state directory that is deleted comes back as that account's.
+    sandbox = Sandbox(directory=directory, options=options, store=minio.start(directory), state="account/state")
     sandbox.bin.mkdir()
-    for owned in (sandbox.state_directory, *sandbox.volumes.values()):
+    for owned in (sandbox.state_directory.parent, sandbox.state_directory, *sandbox.volumes.values()):
         owned.mkdir(parents=True, exist_ok=True)
         host.give_to_pool_account(owned)
     if sys.platform == "linux":

@@ -85,6 +85,7 @@ class Sandbox(_Frozen):
     htcondor_version: str | None = None
     collector: str | None = None
     """The pool's address, as `--pool` takes it."""
+    state: str = "state"
 
     @property
     def image(self) -> str | None:
@@ -107,7 +108,7 @@ class Sandbox(_Frozen):
 
     @property
     def state_directory(self) -> Path:
-        return self.directory / "state"
+        return self.directory / self.state
 
     @property
     def condor_config(self) -> Path:

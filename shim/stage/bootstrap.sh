@@ -3,87 +3,87 @@
 #
 # What HTCondor starts in the container:
 #
-#   bootstrap.sh PLAN JOB    runs the tasks of that job, each in a process group of its own
+#   bootstrap.sh PLAN JOB    runs the tasks of that job, each in a session of its own
 #
 # It never exits with a task's code, which HTCondor may mangle: that goes to `.exitcode` alone.
 # Its own codes are in shim-lib/common.sh. It runs under dash, BusyBox ash and bash.
+#
+# A step that failed must never pass for one that found nothing. So lists live in variables, the status of every
+# program is checked, and whatever decides the result is written by `save`, which ends the job if it cannot.
 
 # The command gets the environment as the image and the site set it, whatever this script changes.
-[ "$1" = --task ] || export -p >"${_CONDOR_SCRATCH_DIR:-.}/shim-environment"
+[ "$1" = --task ] || export -p >"${_CONDOR_SCRATCH_DIR:-.}/shim-environment" || exit 90 # EXIT_DISK
 export LC_ALL=C PATH="${PATH:+$PATH:}/usr/bin:/bin"
-shipped=$PWD
-job=${_CONDOR_SCRATCH_DIR:-$PWD}/shim-job
 
-. "$shipped/shim-lib/common.sh"
-. "$shipped/shim-lib/store.sh"
-. "$shipped/shim-lib/fetch.sh"
-. "$shipped/shim-lib/bulk.sh"
-. "$shipped/shim-lib/verify.sh"
-. "$shipped/shim-lib/cache.sh"
-. "$shipped/shim-lib/mounts.sh"
-. "$shipped/shim-lib/command.sh"
-. "$shipped/shim-lib/heartbeat.sh"
-. "$shipped/shim-lib/collect.sh"
-. "$shipped/shim-lib/markers.sh"
+. ./shim-lib/variables.sh
+. ./shim-lib/common.sh
+. ./shim-lib/store.sh
+. ./shim-lib/download.sh
+. ./shim-lib/worker.sh
+. ./shim-lib/inputs.sh
+. ./shim-lib/cache.sh
+. ./shim-lib/fuse.sh
+. ./shim-lib/command.sh
+. ./shim-lib/heartbeat.sh
+. ./shim-lib/survey.sh
+. ./shim-lib/outputs.sh
+. ./shim-lib/markers.sh
 
+# run_job JOB
 run_job() {
-    plan=$1 task_pid='' outcome=0
+    local number end status outcome=0
     trap interrupt_job TERM INT
-    prepare_job
-    index=$(($2 * pack))
-    end=$((index + pack < task_count ? index + pack : task_count))
-    while [ "$index" -lt "$end" ]; do
-        # In the background, because a shell runs no trap while it waits for a foreground child.
-        # shellcheck disable=SC2086 # $namespace is a command with its options, or nothing
-        setsid $namespace /bin/sh "$0" --task "$plan" "$index" &
-        task_pid=$!
-        wait "$task_pid"
+    prepare_job "$1"
+    number=$(($1 * pack))
+    end=$((number + pack < task_count ? number + pack : task_count))
+    while [ "$number" -lt "$end" ]; do
+        run_apart "$number"
         status=$?
-        kill -KILL "-$task_pid" 2>/dev/null
         case $status in
         0) ;;
         "$EXIT_RERUN") outcome=$status ;;
-        8?) exit "$status" ;;
-        *) give_up "$EXIT_CRASHED" "The bootstrap died with status $status." ;;
+        8? | "$EXIT_DISK") exit "$status" ;;
+        *) end_command && crash "finish a task (status $status)" ;;
         esac
-        index=$((index + 1))
-        [ "$index" -eq "$end" ] || remove "$job/task"
+        number=$((number + 1))
+        [ "$number" -eq "$end" ] || remove "$task" || crash "remove $task"
     done
     exit "$outcome"
 }
 
-prepare_job() {
-    require awk cat chmod cp date dd du find head ln ls md5sum mkdir mv readlink rm setsid sleep stat touch tr xargs
-    mkdir -m 700 "$job" || give_up "$EXIT_CRASHED" "Cannot make $job."
-    extract job "$job" "$plan"
-    load_settings
-    [ -x "$s5cmd" ] || chmod +x "$s5cmd" || give_up "$EXIT_MOUNT" "The worker has no s5cmd at $s5cmd."
-    check_container
-    check_mounts
-    choose_staging
-    choose_cache
-    describe_slot >>"$job/settings"
+# run_apart INDEX returns that task's status, and meanwhile lets this shell run its traps.
+# `&` would do that too, but it makes every descendant ignore SIGINT and SIGQUIT, which dash and ash cannot undo.
+# So the second setsid forks instead, and the task tells its pid and its status through a FIFO.
+run_apart() {
+    local status
+    # shellcheck disable=SC2086 # $namespace is a command with its options, or nothing
+    setsid setsid $namespace /bin/sh "$0" --task "$plan" "$1" 9>"$job/status" 8<&-
+    read -r task_pid <&8 && read -r status <&8 || status=1
+    kill -KILL "-$task_pid" 2>/dev/null
+    task_pid=''
+    return "$status"
 }
 
 interrupt_job() {
     trap '' TERM INT
-    if [ -n "$task_pid" ]; then
-        kill -TERM "-$task_pid" 2>/dev/null || kill -TERM "$task_pid" 2>/dev/null
-        wait "$task_pid"
+    if [ -n "$task_pid" ] || read -r task_pid 2>/dev/null <&8; then
+        kill -TERM "-$task_pid" 2>/dev/null
+        stop_command
+        read -r _ <&8
     fi
     exit "$EXIT_INTERRUPTED"
 }
 
+# run_task INDEX
 run_task() {
-    prepare_task "$@"
-    name_execution
-    already_ended && exit 0
-    begin
+    trap 'echo $? >&9' EXIT
+    echo $$ >&9
+    prepare_task "$1"
+    begin || exit 0
     trap interrupt_task TERM
 
     enter_phase fetch
     fetch_inputs
-    stop_heartbeat
     enter_phase run
     [ -n "$cause" ] || run_command
     enter_phase upload
@@ -99,32 +99,49 @@ run_task() {
     [ "$state" != queued ] || exit "$EXIT_RERUN"
 }
 
+# prepare_task INDEX
 prepare_task() {
-    plan=$1 index=$2 task=$job/task
-    io=$task/s5cmd traffic=$task/traffic
-    mkdir "$task" "$task/work" "$task/home" "$task/tmp"
-    : >"$task/out" && : >"$task/err"
-    load_settings
-    extract "$index" "$task" "$plan" "$shipped/shim-secrets"
-    # shellcheck source=plan-variables.sh
-    . "$task/settings"
-    work=${workdir_at:-$task/work}
-    state=queued cause='' reason='' exit_code='' started='' command_pid='' heartbeat_pid='' work_mounted=''
-    unstored='' phase='' fetch_ms=0 run_ms=0 upload_ms=0 disk_kb=0
+    local settings uuid
+    # shellcheck source=/dev/null
+    . "$job/settings"
+    settings=$(read_plan task "$1") && eval "$settings" || crash "read the plan"
+    read -r uuid </proc/sys/kernel/random/uuid || crash "name the execution"
+    read_clock
+    index=$1 execution=$token-${uuid%%-*} begun_ms=$now_ms work=${workdir_at:-$task/work}
+    mkdir "$task" "$task/work" "$task/home" "$task/tmp" || cannot_write "$task"
+    save "$task/out" '' "$task/err" '' "$task/log" '' "$task/begin" "$execution" "$task/manifest" "$MANIFEST$NEWLINE"
 }
 
 interrupt_task() {
     trap '' TERM
     enter_phase end
-    stop_command
+    await_command
     log "Evicted or cancelled."
     state=queued cause='' exit_code='' reason="Evicted from $host."
     publish_briefly
     exit "$EXIT_INTERRUPTED"
 }
 
+# Also records how long the phase before it took.
+enter_phase() {
+    read_clock
+    case $phase in
+    fetch) fetch_ms=$((now_ms - phase_began_ms)) ;;
+    run) run_ms=$((now_ms - phase_began_ms)) ;;
+    upload) upload_ms=$((now_ms - phase_began_ms)) ;;
+    esac
+    phase=$1 phase_began_ms=$now_ms
+}
+
+# read_plan KIND NAME prints the text of the plan's `KIND NAME TEXT` lines. It fails if there are none.
+read_plan() {
+    awk -v tag="$1 $2 " 'index($0, tag) == 1 { print substr($0, length(tag) + 1); found = 1 } END { exit !found }' "$plan"
+}
+
 if [ "$1" = --task ]; then
-    run_task "$2" "$3"
+    plan=$2
+    run_task "$3"
 else
-    run_job "$1" "$2"
+    plan=$1
+    run_job "$2"
 fi

@@ -16,10 +16,11 @@ class Exit(IntEnum):
     IMAGE = 87
     MOUNT = 88
     CRASHED = 89
+    DISK = 90
 
 
 RUN_AGAIN_AT_ONCE = (Exit.RERUN, Exit.INTERRUPTED)
-RUN_AGAIN_LATER = (Exit.STORE_BEFORE, Exit.STORE_AFTER, Exit.EXPIRED)
+RUN_AGAIN_LATER = (Exit.STORE_BEFORE, Exit.STORE_AFTER, Exit.EXPIRED, Exit.DISK)
 MAX_INTERRUPTIONS = 5
 
 STAGING_ALLOWANCE = 12 * 3600
@@ -43,6 +44,7 @@ _MEANINGS: dict[int, tuple[Cause, str]] = {
     Exit.IMAGE: (Cause.IMAGE, "The image lacks a utility that the bootstrap needs."),
     Exit.MOUNT: (Cause.INPUT, "The worker did not provide a mount. Run `shim doctor`."),
     Exit.CRASHED: (Cause.LOST, "The bootstrap died."),
+    Exit.DISK: (Cause.DISK, "The worker's disk is full. Ask for more with --disk."),
     **dict.fromkeys((1, 126, 127, 255), _NO_SHELL),  # the runtimes' own codes
 }
 

@@ -3,12 +3,14 @@
 It outlives the launcher, because HTCondor reads it again at every start, and goes when the batch has ended.
 """
 
+import errno
 import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,28 +45,48 @@ class StateDirectory:
     def jobs(self, token: str) -> "JobDirectory":
         return JobDirectory(self, self.path / "jobs" / token)
 
+    def tokens_of(self, run_id: str) -> list[str]:
+        return [tag.parent.name for tag in self.path.glob(f"jobs/*/run-{run_id}")]
+
     def run_lock(self, run_id: str) -> Path:
         """Held while a launcher submits to the run."""
         return self.subdirectory("locks") / run_id
 
     def subdirectory(self, name: str) -> Path:
-        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (self.path / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self.writing():
+            if not self.path.exists():
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                _give(self.path, like=self.path.parent)
+            (self.path / name).mkdir(mode=0o700, parents=True, exist_ok=True)
         return self.hand_over(self.path / name)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise InvalidInputError(
+                f"The state directory {self.path} is full. Make room there, or set SHIM_STATE_DIR."
+            ) from None
 
     def hand_over(self, path: Path) -> Path:
         """HTCondor runs no job as root, so root's files go to the account that owns this directory."""
-        if os.geteuid() == 0:
-            owner = self.path.stat()
-            os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+        _give(path, like=self.path)
         return path
 
     def write(self, path: Path, content: bytes, mode: int = 0o600) -> None:
         """Replace a file in one step, since a job may be reading it."""
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(content)
-        Path(file.name).chmod(mode)
-        self.hand_over(Path(file.name)).replace(path)
+        with self.writing():
+            descriptor, name = tempfile.mkstemp(dir=path.parent)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(content)
+                Path(name).chmod(mode)
+                self.hand_over(Path(name)).replace(path)
+            finally:
+                Path(name).unlink(missing_ok=True)
 
     def install_s5cmd(self, program: Path) -> Path:
         """One copy for all runs, under the name that the bootstrap expects."""
@@ -89,19 +111,26 @@ class JobDirectory:
         """Held while a scheduler is being handed this batch."""
         return self.path / "submitting.lock"
 
-    def fill(self, plans: Iterable[str], secrets: str, ca_bundle: Path | None) -> None:
+    def fill(self, plans: Iterable[str], secrets: Mapping[str, str], ca_bundle: Path | None) -> None:
         self.state.subdirectory("jobs")
         self.path.mkdir(mode=0o700)
         shutil.copyfile(SOURCES / BOOTSTRAP, self.path / BOOTSTRAP)
         (self.path / BOOTSTRAP).chmod(0o755)
-        shutil.copytree(SOURCES / LIBRARY, self.path / LIBRARY)
+        for source in filter(Path.is_file, (SOURCES / LIBRARY).rglob("*")):
+            (copy := self.path / source.relative_to(SOURCES)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
         if ca_bundle:
             shutil.copyfile(ca_bundle, self.path / CA_BUNDLE)
         for number, plan in enumerate(plans):
             (self.path / f"{PLAN}{number}").write_bytes(_encoded(plan))
-        self.state.write(self.path / SECRETS, _encoded(secrets))
+        for name, text in secrets.items():
+            self.state.write(self.path / name, _encoded(text))
         for path in (*self.path.rglob("*"), self.path):
             self.state.hand_over(path)
+
+    def tag(self, run_id: str) -> None:
+        """So that the run's keys can be found when its record cannot."""
+        self.state.write(self.path / f"run-{run_id}", b"")
 
     def write_grant(self, address: Mapping[str, str], policy: str | None) -> None:
         """What a later launcher needs to renew the keys: where jobs find the store, and what they may reach."""
@@ -123,8 +152,19 @@ class JobDirectory:
         path = self.path / f"job-{job}.err"
         return path.read_bytes()[-4000:].decode(errors="replace") if path.is_file() else ""
 
+    def remove_secrets(self) -> None:
+        """Once no job can start again. One that is still stopping may yet return its stderr."""
+        for path in (self.keys, *self.path.glob(f"{SECRETS}*")):
+            path.unlink(missing_ok=True)
+
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
+
+
+def _give(path: Path, like: Path) -> None:
+    if os.geteuid() == 0:
+        owner = like.stat()
+        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
 
 
 def _encoded(text: str) -> bytes:

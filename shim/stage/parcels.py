@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from shim.task import Mount, Task
+from shim.task.paths import is_named
 
 
 class Kind(StrEnum):
@@ -34,6 +35,7 @@ class Item(NamedTuple):
 class Parcel:
     items: tuple[Item, ...] = ()
     is_file: bool = False
+    folder: str | None = None  # where a wildcard's matches were looked for
 
     @cached_property
     def id(self) -> str:
@@ -56,10 +58,21 @@ class Staged:
     prepared: Parcel
     inputs: tuple[Parcel, ...]
     mounts: tuple[Parcel, ...]  # the s3:// ones
+    kept: tuple[str, ...] = ()  # what a failure must not overwrite; the work directory's address stands for all in it
+    replaced: tuple[str, ...] = ()  # what earlier executions stored, and a success deletes
 
     @property
     def s3_mounts(self) -> list[tuple[Mount, Parcel]]:
         return list(zip((mount for mount in self.task.mounts if mount.is_s3), self.mounts, strict=True))
+
+    @property
+    def input_names(self) -> list[str]:
+        """The outermost paths that the inputs take in the working directory."""
+        names: list[str] = []
+        for source, parcel in zip(self.task.inputs, self.inputs, strict=True):
+            is_spread = parcel.folder and not is_named(source)
+            names += dict.fromkeys(item.name.partition("/")[0] for item in parcel.items) if is_spread else [source.name]
+        return names
 
     @property
     def size(self) -> int:

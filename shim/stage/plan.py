@@ -1,7 +1,7 @@
 """The plan: everything that a job needs to know, as plain data that never meets the submit language.
 
-Each line is `OWNER SECTION TEXT`, where the owner is `job`, a task's index or `parcel`. The bootstrap
-writes each section to a file. `plan-variables.sh` and the heads of `shim-lib/*.sh` describe them.
+Each line is `KIND NAME TEXT`. The lines of `job all` and of `task INDEX` are shell assignments to the variables that
+`shim-lib/variables.sh` describes, and those of `list ID` are a fetch list.
 """
 
 import posixpath
@@ -20,6 +20,7 @@ from shim.task.units import MIB
 from shim.workdir.formats import FORMAT
 from shim.workdir.keys import NOTE, RunKeys, WorkdirKeys
 
+WRAPPER = ".command.run"
 TASKS_PER_PLAN = 100
 WORTH_CACHING = 8 * MIB
 
@@ -28,9 +29,9 @@ def jobs_per_plan(pack: int) -> int:
     return max(1, TASKS_PER_PLAN // pack)
 
 
-def section(owner: object, name: str, lines: Iterable[str]) -> str:
+def _section(kind: str, name: object, lines: Iterable[str]) -> str:
     # A value may itself hold newlines, so every physical line gets the tag.
-    tag = f"{owner} {name} "
+    tag = f"{kind} {name} "
     return "".join(tag + line.replace("\n", "\n" + tag) + "\n" for line in lines)
 
 
@@ -39,7 +40,12 @@ def exports(variables: Mapping[str, str]) -> list[str]:
 
 
 def _assignments(**variables: object) -> list[str]:
-    return [" ".join(f"{name}={quote(str(value))}" for name, value in variables.items())]
+    """One that is empty or 0 is left as the bootstrap declares it."""
+    return [" ".join(f"{name}={quote(str(value))}" for name, value in variables.items() if value)]
+
+
+def _list(rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(map("\t".join, rows))
 
 
 @dataclass(frozen=True)
@@ -60,67 +66,71 @@ class Planner:
         for start in range(0, len(self.tasks), step):
             parcels: dict[str, Parcel] = {}
             tasks = [self._task(index, parcels) for index in range(start, min(start + step, len(self.tasks)))]
-            contents = (section("parcel", id, (item.line() for item in p.items)) for id, p in parcels.items())
+            contents = (_section("list", id, (item.line() for item in p.items)) for id, p in parcels.items())
             yield "".join([head, *tasks, *contents])
 
     def _job(self) -> str:
         settings = self.settings
+        notes = f"{self.run.index}{NOTE}{FORMAT}.{self.token}."
+        mounts = [
+            *(("scratch", path) for path in self.shape.scratch),
+            *(("site", path) for path in self.shape.site_mounts),
+            *((_access(mount.read_only), mount.target) for mount in self.shape.worker_mounts),
+        ]
         variables = _assignments(
             token=self.token,
-            notes=f"{self.run.index}{NOTE}{FORMAT}.{self.token}.",
+            notes=notes,
+            quoted_notes=quote(notes),
+            mounts=_list(mounts),
             pack=self.pack,
             task_count=len(self.tasks),
             s5cmd=self.s5cmd,
             runtime=self.shape.runtime if self.shape.image else "",
             staging=settings.staging,
-            worker_cache=settings.worker_cache or "",
+            worker_cache=settings.worker_cache,
             cache_limit_kb=settings.worker_cache_size // 1024,
             part_size_mb=settings.part_size // MIB,
             tries=settings.transfer_tries,
             stall_seconds=settings.stall_timeout,
             memory_retries=len(self.shape.memory_steps) - 1,
         )
-        mounts = [
-            *(f"scratch\t{path}" for path in self.shape.scratch),
-            *(f"site\t{path}" for path in self.shape.site_mounts),
-            *(f"{_access(mount.read_only)}\t{mount.target}" for mount in self.shape.worker_mounts),
-        ]
-        return section("job", "settings", variables) + section("job", "mounts", mounts)
+        return _section("job", "all", variables)
 
     def _task(self, index: int, parcels: dict[str, Parcel]) -> str:
         staged = self.tasks[index]
         task, keys = staged.task, WorkdirKeys(staged.workdir, staged.task.own_markers)
-        variables = _assignments(
-            markers=keys.markers,
-            records=keys.private,
-            quoted_markers=quote(keys.markers),
-            workdir=staged.workdir,
-            workdir_at=task.workdir_at or "",
-            cwd=task.cwd or "",
-            time_limit=task.time or 0,
-            retries=task.retries,
-            export_keys="yes" if task.export_credentials or self.settings.export_credentials else "",
-        )
         environment = {"SHIM_RUN": self.run.name, "SHIM_TASK": task.name or "", **task.env}
-        places = []
-        for parcel, *where in self._places(staged):
-            parcels[parcel.id] = parcel
-            places.append("\t".join([parcel.id, *where]))
-        return "".join(
-            [
-                section(index, "settings", variables),
-                section(index, "command", [*exports(environment), f"exec {join(task.command)}"]),
-                section(index, "places", places),
-                section(index, "inputs", [source.name for source in task.inputs]),
-                section(index, "outputs", map("\t".join, _outputs(staged))),
-            ]
+        places = list(self._places(staged))
+        parcels.update((parcel.id, parcel) for parcel, *_ in places if parcel.items)
+        is_wrapper = task.own_markers or any(item.name == WRAPPER for item in staged.prepared.items)
+        variables = _assignments(
+            workdir=staged.workdir,
+            markers=keys.markers,
+            quoted_markers=quote(keys.markers),
+            records=keys.private,
+            quoted_records=quote(keys.private),
+            workdir_at=task.workdir_at,
+            cwd=task.cwd,
+            command="\n".join([*exports(environment), f"exec {join(task.command)}"]),
+            time_limit=task.time,
+            retries=task.retries,
+            export_keys=(task.export_credentials or self.settings.export_credentials) and "yes",
+            wrapper=is_wrapper and "yes",
+            places=_list([parcel.id if parcel.items else "-", *where] for parcel, *where in places),
+            input_names=self.settings.staging != "fetch" and "\n".join(staged.input_names),
+            input_bytes=staged.size,
+            outputs=_list(_outputs(staged)),
+            kept="\n".join(staged.kept),
+            replaced="\n".join(staged.replaced),
         )
+        return _section("task", index, variables)
 
     def _places(self, staged: Staged) -> Iterator[tuple[Parcel, str, str, str, str, str]]:
-        """`PARCEL ROLE SHARING DIRECTORY TARGET SOURCE`. SOURCE is the prefix to mount instead, or `-`."""
+        """The lines that `shim-lib/inputs.sh` describes."""
         task = staged.task
-        # A wrapper writes `.exitcode` where it works. On a mount that would publish it too early.
-        mountable = not (task.workdir_at or task.own_markers)
+        # A wrapper writes `.exitcode` where it works, which a mount would publish too early. And on a mount,
+        # earlier outputs would pass for new ones.
+        mountable = not (task.workdir_at or task.own_markers or staged.replaced)
         yield staged.prepared, "workdir", "none", ".", ".", staged.workdir if mountable else "-"
         own: list[Item] = []
         for parcel in staged.inputs:
@@ -135,7 +145,7 @@ class Planner:
             sharing = self._sharing(parcel)
             if sharing == "pack" and mount.read_only and mount.target in self.shape.scratch:
                 sharing = "none"  # it simply stays in place for the next task
-            source = "-" if parcel.is_file else names.s3_prefix(mount.source)
+            source = "-" if parcel.is_file or parcel.folder else names.s3_prefix(mount.source)
             yield parcel, _access(mount.read_only), sharing, directory, mount.target, source
 
     @cached_property

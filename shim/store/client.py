@@ -192,6 +192,11 @@ class Store:
         with self._asking(url):
             self.s3.download_file(*split_url(url), str(path), Config=self._transfer, Callback=advance)
 
+    def copy(self, source: str, url: str) -> None:
+        original: Any = _address(source)
+        with self._asking(url):
+            self.s3.copy(original, *split_url(url), Config=self._transfer)
+
     def delete(self, urls: Iterable[str]) -> None:
         keys = defaultdict(list)
         for bucket, key in map(split_url, urls):

@@ -28,6 +28,7 @@ class DockerLine:
     fields: dict[str, Any] = field(default_factory=dict)
     name: str | None = None  # of the run
     detach: bool = False
+    reads_stdin: bool = False
     dropped: list[str] = field(default_factory=list)  # flags as typed, without their values
 
 
@@ -103,6 +104,8 @@ class _Translation:
                 self.entrypoint = value
             case "name":
                 self.line.name = names.run_name(value)
+            case "interactive":
+                self.line.reads_stdin = True
             case "detach":
                 self.line.detach = True
             case name if name not in HARMLESS:

@@ -13,7 +13,7 @@ from shim.errors import InvalidInputError
 from shim.task import names
 from shim.task.base import Frozen, FrozenDict, FrozenMapping, explain
 from shim.task.image import Image, ImageKind, Runtime, canonical_image
-from shim.task.paths import Input, Mount, Output
+from shim.task.paths import Input, Mount, Output, is_named, may_be_glob
 from shim.task.site_keys import SiteKeys
 from shim.task.units import Duration, Size
 
@@ -33,11 +33,15 @@ def _variable(name: str) -> str:
 
 
 def _number_as_text(value: Any) -> Any:
-    return str(value) if type(value) is int else value
+    return str(value) if type(value) in (int, float) else value
 
 
 def _shell_string(command: Any) -> Any:
     return ("sh", "-c", command) if isinstance(command, str) else command
+
+
+def _each_once(items: tuple[object, ...]) -> tuple[object, ...]:
+    return tuple(dict.fromkeys(items)) if len(items) > 1 else items
 
 
 Word = Annotated[str, BeforeValidator(_number_as_text), AfterValidator(_word)]
@@ -54,9 +58,9 @@ class Task(Frozen):
     command: Annotated[tuple[Word, ...], BeforeValidator(_shell_string), Field(min_length=1)]
     env: Annotated[dict[Variable, Word], AfterValidator(FrozenDict)] = FrozenDict()
     secrets: tuple[Variable, ...] = ()
-    inputs: tuple[Input, ...] = ()
-    outputs: tuple[Output, ...] = ()
-    mounts: tuple[Mount, ...] = ()
+    inputs: Annotated[tuple[Input, ...], AfterValidator(_each_once)] = ()
+    outputs: Annotated[tuple[Output, ...], AfterValidator(_each_once)] = ()
+    mounts: Annotated[tuple[Mount, ...], AfterValidator(_each_once)] = ()
     scratch: tuple[AbsolutePath, ...] = ()
     workdir: Annotated[str, AfterValidator(names.s3_prefix)] | None = None
     workdir_at: AbsolutePath | None = None
@@ -113,16 +117,17 @@ class Task(Frozen):
     def _check_whole(self) -> Self:
         if self.runtime == "docker" and self.container and self.container.kind is not ImageKind.REGISTRY:
             raise ValueError(f"Docker cannot run {self.image}. Use --runtime apptainer, or an image in a registry.")
-        _refuse_overlap("inputs", [source.name for source in self.inputs])
-        _refuse_overlap("outputs", [o.pattern for o in self.outputs if not (o.is_glob or o.destination)])
-        _refuse_overlap("mounts", [mount.target for mount in self.mounts])
+        # What a wildcard brings is known only once the store has been asked.
+        refuse_overlap("inputs", [source.name for source in self.inputs if is_named(source) or not may_be_glob(source)])
+        refuse_overlap("outputs", [o.pattern for o in self.outputs if not (o.is_glob or o.destination)])
+        refuse_overlap("mounts", [mount.target for mount in self.mounts])
         for path in self.scratch_directories:
             if not (names.is_temporary(path) or re.fullmatch(r"[A-Za-z0-9_./=@+-]+", path)):
                 raise ValueError(f"HTCondor cannot make the directory {path!r}. Use letters, digits and . _ - + = @")
         return self
 
 
-def _refuse_overlap(what: str, paths: Sequence[str]) -> None:
+def refuse_overlap(what: str, paths: Sequence[str]) -> None:
     if len(paths) < 2:
         return
     ordered = sorted(paths, key=lambda path: path.split("/"))

@@ -56,6 +56,15 @@ class Input(Frozen):
         return not self.source.startswith(names.S3)
 
 
+def is_named(given: Input) -> bool:
+    """Whether it has another name than its source's."""
+    return not given.source.rstrip("/").endswith(f"/{given.name}")
+
+
+def may_be_glob(given: Input) -> bool:
+    return not given.is_local and bool(GLOB.search(given.source))
+
+
 class Output(Frozen):
     """A file, directory or glob to store, in the work directory or at `destination`: `PATTERN[=s3://…]`."""
 

@@ -3,22 +3,25 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from shim.errors import InvalidInputError
+from shim.task.headers import check_header
 from shim.task.placeholders import column_key
 from shim.task.text import read_text, refusal
 from shim.task.units import MIB
 
 MAX_BYTES = 64 * MIB
 MAX_LINES = 200_000
+MAX_ALL_LINES = 500_000
 MAX_LINE_LENGTH = MIB
 MAX_COLUMNS = 1000
 _SAMPLED_ROWS = 50
+_TOO_WIDE = f"has more than {MAX_COLUMNS:,} columns. Keep those that the tasks need."
 
 
 class Record(NamedTuple):
@@ -34,14 +37,17 @@ class Sheet:
     has_title: bool
 
 
-def read_sheet(path: Path, wanted: Set[str]) -> Sheet:
-    """Open a table. The `wanted` columns help to tell its header from a title above it."""
-    text = read_text(path, MAX_BYTES)
-    if any(islice(re.finditer(r"[^\s,;|].*", text), MAX_LINES, None)):
-        raise refusal(path, None, f"has more than {MAX_LINES:,} filled lines. Split it into several runs.")
+def read_sheet(path: Path, wanted: Set[str], mentioned: Set[str], headings: Sequence[str]) -> Sheet:
+    """Open a table, which has no header if its `headings` are given.
+
+    The `wanted` columns help to tell the header from a title above it, and with those `mentioned`, from a row.
+    """
+    text = _filled_part(path)
     separators = "\t,;|" if path.suffix.lower() in (".tsv", ".tab") else ",\t;|"
     if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's own hint
         separators, text = declared[1], text[declared.end() - 1 :]
+    if headings:
+        return _headless(path, text, separators, headings)
     samples = {separator: _sample(path, text, separator) for separator in separators}
     separator = max(samples, key=lambda each: _fit(samples[each], wanted))
     sample = samples[separator]
@@ -52,8 +58,38 @@ def read_sheet(path: Path, wanted: Set[str]) -> Sheet:
     position = _header_position(sample, wanted)
     margin = min(map(_margin, sample[position:]))
     header = Record(sample[position].line, _trimmed(sample[position].cells)[margin:])
+    if len(header.cells) == 1 and max(map(header.cells[0].count, separators)) >= MAX_COLUMNS:
+        raise refusal(path, header.line, _TOO_WIDE)
+    first_rows = [record.cells[margin:] for record in sample[position + 1 :]]
+    check_header(path, header.line, header.cells, first_rows, wanted | mentioned)
     rows = _rows(path, islice(records, position + 1, None), margin, len(header.cells))
     return Sheet(header, _columns(path, header), rows, has_title=position > 0)
+
+
+def _filled_part(path: Path) -> str:
+    """The text, up to the end of the last line that holds anything."""
+    text = read_text(path, MAX_BYTES) + "\n"
+    text = text[: text.index("\n", len(text.rstrip(" \t\n,;|")))]
+    if text.count("\n") > MAX_ALL_LINES:
+        raise refusal(path, None, f"has more than {MAX_ALL_LINES:,} lines. Remove the empty ones.")
+    if any(islice(re.finditer(r"[^\s,;|].*", text), MAX_LINES, None)):
+        raise refusal(path, None, f"has more than {MAX_LINES:,} filled lines. Split it into several runs.")
+    return text
+
+
+def _headless(path: Path, text: str, separators: str, headings: Sequence[str]) -> Sheet:
+    """A plain list, as for HTCondor's `queue from`: # starts a comment line, and spaces may separate cells."""
+    if not all(map(column_key, headings)):
+        raise InvalidInputError("--columns has an empty name. Write it like --columns sample,reads")
+    text = re.sub(r"(?m)^#.*", "", text)
+
+    def fit(separator: str) -> int:
+        return sum(len(_trimmed(record.cells)) <= len(headings) <= len(record.cells) for record in samples[separator])
+
+    # One column needs no separator, and no text holds a NUL.
+    samples = {each: _sample(path, text, each) for each in (separators + " " if len(headings) > 1 else "\0")}
+    header, records = Record(0, list(headings)), _records(path, text, max(samples, key=fit))
+    return Sheet(header, _columns(path, header), _rows(path, records, 0, len(headings)), has_title=False)
 
 
 def _records(path: Path, text: str, separator: str) -> Iterator[Record]:
@@ -71,7 +107,7 @@ def _records(path: Path, text: str, separator: str) -> Iterator[Record]:
     try:
         for cells in csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True):
             if len(cells) > MAX_COLUMNS and any(cells[MAX_COLUMNS:]):
-                raise refusal(path, line, f"has more than {MAX_COLUMNS:,} columns. Keep those that the tasks need.")
+                raise refusal(path, line, _TOO_WIDE)
             raw = "".join(consumed)
             if '"' in raw:
                 cells = [cell if cell == cell.strip() or _quoted(cell) in raw else cell.strip() for cell in cells]

@@ -1,6 +1,6 @@
 """One task for each row of a table."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,13 @@ from typing import Any
 from shim.errors import InvalidInputError, did_you_mean
 from shim.logs import log
 from shim.task.model import Task, claims
+from shim.task.placeholders import column_key
 from shim.task.sheets import Record, Sheet, read_sheet
-from shim.task.templates import TaskTemplate, columns_in
+from shim.task.templates import TaskTemplate, columns_in, variables_in
 from shim.task.text import refusal
 
 _TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
+_IF_HEADLESS = "If the table has no header, name its columns with --columns."
 
 
 @dataclass
@@ -24,9 +26,12 @@ class Rows:
     problems: list[str] = field(default_factory=list)
 
 
-def expand(fields: Mapping[str, Any], table: Path, only: Collection[str] = ()) -> Rows:
-    """Fill the fields from each row, or from the rows named in `only`. A fault of the whole table is raised."""
-    sheet = _open(table, columns_in(fields))
+def expand(fields: Mapping[str, Any], table: Path, only: Collection[str] = (), columns: Sequence[str] = ()) -> Rows:
+    """Fill the fields from each row, or from the rows named in `only`. A fault of the whole table is raised.
+
+    `columns` are the headings of a table that has no header.
+    """
+    sheet = _open(table, fields, columns)
     template = TaskTemplate(fields, sheet.columns)
     rows, only = Rows(), frozenset(only)
     seen: dict[str, int] = {}
@@ -51,17 +56,23 @@ def expand(fields: Mapping[str, Any], table: Path, only: Collection[str] = ()) -
             rows.tasks.append(task)
             rows.lines[name] = record.line
     if not seen:
-        raise refusal(table, sheet.header.line, "is a header with no rows below it. Add a row for each task.")
+        problem = "has no rows." if columns else "is a header with no rows below it."
+        raise refusal(
+            table, sheet.header.line, f"{problem} Add a row for each task. {'' if columns else _IF_HEADLESS}".strip()
+        )
     for name in sorted(only - seen.keys()):
         raise refusal(table, None, f"no row is named {name!r}.{did_you_mean(name, seen) or ' Check --only.'}")
     return rows
 
 
-def _open(table: Path, wanted: set[str]) -> Sheet:
-    sheet = read_sheet(table, wanted)
+def _open(table: Path, fields: Mapping[str, Any], columns: Sequence[str]) -> Sheet:
+    wanted = columns_in(fields)
+    sheet = read_sheet(table, wanted, variables_in(fields), columns)
     for column in sorted(wanted.difference(sheet.columns)):
         remedy = did_you_mean(column, sheet.columns) or f" Use one of {_shown(', '.join(sheet.columns), 300)}."
-        raise refusal(table, sheet.header.line, f"the header has no column {column!r}.{remedy}")
+        if columns:
+            raise InvalidInputError(f"--columns names no column {column!r}.{remedy}")
+        raise refusal(table, sheet.header.line, f"the header has no column {column!r}.{remedy} {_IF_HEADLESS}")
     if sheet.has_title:
         log.info(f"{table}: taking line {sheet.header.line} as the header, and skipping what is above it.")
     return sheet
@@ -71,7 +82,11 @@ def _check_shape(record: Record, header: Record) -> None:
     found, expected = len(record.cells), len(header.cells)
     if found != expected:
         remedy = "Quote a cell that holds the separator." if found > expected else "Add the missing ones."
-        raise InvalidInputError(f"the header has {expected} cells, and this row {found}. {remedy}")
+        raise InvalidInputError(
+            f"{'the header' if header.line else '--columns'} has {expected} cells, and this row {found}. {remedy}"
+        )
+    if not header.line and list(map(column_key, record.cells)) == list(map(column_key, header.cells)):
+        raise InvalidInputError("this row is a header. Leave out --columns.")
     if record.cells == header.cells:
         raise InvalidInputError("this row repeats the header. Remove it.")
     if record.cells[0].lower().rstrip(":") in _TOTALS and not all(record.cells):

@@ -23,6 +23,15 @@ def columns_in(value: Any) -> set[str]:
     return {column for text in _texts(value) for column in Template.parse(text).columns}
 
 
+def variables_in(fields: Mapping[str, Any]) -> set[str]:
+    """The columns that the command seems to read from its environment."""
+    return set(map(column_key, _spellings(fields)))
+
+
+def _spellings(fields: Mapping[str, Any]) -> list[str]:
+    return re.findall(rf"{ROW_PREFIX}(\w+)", " ".join(_texts(fields.get("command"))), re.ASCII)
+
+
 class TaskTemplate:
     """Makes a task from a row. What is the same in every row is validated once, and shared."""
 
@@ -32,7 +41,7 @@ class TaskTemplate:
             for number, column in enumerate(columns, 1)
         }
         self._exports = {variable: column for column, variable in self._variables.items()}
-        for spelling in re.findall(rf"{ROW_PREFIX}(\w+)", " ".join(_texts(fields.get("command"))), re.ASCII):
+        for spelling in _spellings(fields):
             if column_key(spelling) in columns:  # as in its heading, say, rather than in lower case
                 self._exports[ROW_PREFIX + spelling] = column_key(spelling)
         self._numbers: set[str] = set()

@@ -4,10 +4,12 @@ import hashlib
 from dataclasses import dataclass
 
 from shim.task.names import MARKERS, PRIVATE
+from shim.workdir.formats import FORMAT
 
 SUBMISSION = "submission."
 RECEIPT = "receipt."
 NOTE = "note."
+CLEANED = "cleaned."
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class RunKeys:
     def receipt(self, token: str) -> str:
         """An empty object that says that the scheduler accepted a batch."""
         return f"{self.index}{RECEIPT}{token}"
+
+    def cleaned(self, token: str) -> str:
+        """An empty object that says that a batch's outputs were deleted, and its logs kept."""
+        return f"{self.index}{CLEANED}{FORMAT}.{token}"
 
     def default_workdir(self, task: str) -> str:
         return f"{self.prefix}{task}/"

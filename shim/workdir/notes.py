@@ -19,6 +19,7 @@ class Note:
     cause: Cause | None = None
     exit_code: int | None = None
     written: float = 0
+    has_body: bool = False  # a success has one if the bootstrap saw its record and its marker stored
 
     @property
     def key(self) -> str:
@@ -26,7 +27,7 @@ class Note:
         return f"{NOTE}{FORMAT}.{self.token}.{self.index}.{self.execution}.{self.state}.{self.cause or 'none'}.{code}"
 
     @staticmethod
-    def parse(url: str, written: float) -> "Note":
+    def parse(url: str, written: float, has_body: bool = False) -> "Note":
         with reading(url):
             _, version, *fields = url.rpartition("/")[2].split(".")
             check_format(int(version), url)
@@ -39,4 +40,5 @@ class Note:
                 None if cause == "none" else Cause(cause),
                 None if code == "none" else int(code),
                 written,
+                has_body,
             )

@@ -49,11 +49,16 @@ class Submission:
     site: dict[str, Any]
     batches: list[Batch]
     format: int = field(default=FORMAT)
+    home: dict[str, Any] | None = None  # of a retry: the run's own settings, which the next retry starts from again
 
     @property
     def scheduler(self) -> dict[str, str | None]:
         """The settings that lead to its jobs."""
         return {"backend": self.backend, "schedd": self.schedd, "pool": self.pool}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.site | self.scheduler
 
     def encode(self) -> bytes:
         return gzip.compress(_ADAPTER.dump_json(self), compresslevel=1)

@@ -17,6 +17,7 @@ from shim.stage.exits import Exit
 from shim.store.client import concurrently
 from shim.task.units import MIB
 from tests.support import proxy as faults
+from tests.support.scheduler import processes_in
 from tests.support.waiting import eventually
 
 every_shell = pytest.mark.parametrize("shell", ["dash", "busybox", "bash"], indirect=True)
@@ -247,7 +248,7 @@ def test_the_command_never_starts_beside_the_partial_files_of_a_killed_s5cmd(sto
     job = submit(f"touch {tmp_path}/started; ls -A", inputs=[store.put("f", "data")])
     process = scheduler.start()
     eventually(lambda: not stalled.times)
-    next(child for child in psutil.Process(process.pid).children(recursive=True) if "s5cmd" in child.name()).kill()
+    next(each for each in processes_in(process.scratch) if "s5cmd" in each.name()).kill()
     assert (scheduler.finish(process, requeue=True), (tmp_path / "started").exists()) == (Exit.STORE_BEFORE, False)
     scheduler.run()
     assert job.stdout() == "f\n"

@@ -4,11 +4,13 @@ import os
 import re
 import shlex
 import subprocess
+import time
 
 import pytest
 
 from shim import conda
 from shim.engines.nextflow.stand_in import JOB_FILES
+from shim.stage.jobdir import LIBRARY, SOURCES
 from tests.support import proxy as faults
 
 AWKWARD = 'it\'s "a" [b] %20+#é & $x'
@@ -40,6 +42,11 @@ FORMS = {
 }
 
 
+def at_hand():
+    """What a job's task is given with the keys."""
+    return {"SHIM_S5CMD": str(conda.program("s5cmd")), "SHIM_LIBRARY": str(SOURCES / LIBRARY)}
+
+
 def populate(directory):
     for name in FILES:
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
@@ -59,7 +66,7 @@ def test_the_stand_in_does_what_the_aws_cli_does(form, s3, bucket, tmp_path):
         done = subprocess.run(
             [program, "--region", "us-east-1", "s3", *shlex.split(form.format(f"s3://{bucket}/{side}"))],
             cwd=directory,
-            env={**os.environ, "SHIM_S5CMD": str(conda.program("s5cmd")), "AWS_MAX_ATTEMPTS": "1"},
+            env={**os.environ, **at_hand(), "AWS_MAX_ATTEMPTS": "1"},
             input=b"\0piped\n",
             capture_output=True,
         )
@@ -78,7 +85,7 @@ def test_the_stand_in_does_what_the_aws_cli_does(form, s3, bucket, tmp_path):
 @pytest.fixture
 def download(proxy, tmp_path):
     def through_the_proxy(*words):
-        env = {**os.environ, "SHIM_S5CMD": str(conda.program("s5cmd")), "S3_ENDPOINT_URL": proxy.endpoint}
+        env = {**os.environ, **at_hand(), "S3_ENDPOINT_URL": proxy.endpoint}
         return subprocess.run([JOB_FILES / "aws", "s3", "cp", *words], cwd=tmp_path, env=env, capture_output=True)
 
     return through_the_proxy
@@ -106,9 +113,9 @@ def test_a_multipart_object_that_changes_under_way_is_fetched_again(store, proxy
     store.put_in_parts("f", "old")
 
     def serve_and_replace(exchange):
-        old = exchange.forward()
+        status, headers, old = exchange.forward()
         store.put("f", "new")
-        exchange.reply(*old)
+        exchange.reply(status, headers, old[:1] + b"ew")
 
     proxy.on("GET", "/f$", serve_and_replace, times=1)
     assert download(f"{store.url}f", "-").stdout == b"new"
@@ -118,3 +125,19 @@ def test_an_object_that_never_arrives_twice_alike_fails(store, proxy, download):
     proxy.on("GET", "/f$", faults.after(lambda: store.put("f", os.urandom(8))))
     done = download(store.put("f", "first"), "-")
     assert (done.returncode, done.stdout, f"{store.url}f keeps" in done.stderr.decode()) == (1, b"", True)
+
+
+@pytest.mark.parametrize("age", [0, 3])
+def test_a_slow_clock_hides_no_object(store, proxy, download, tmp_path, age):
+    store.put("in/old", "1")
+    time.sleep(age)  # so that the worker sees one object, and not the other
+    store.put("in/new", "2")
+    proxy.on(".*", "", faults.clock_ahead(3))
+    assert download("--recursive", f"{store.url}in", "got").returncode == 0
+    assert sorted(path.name for path in (tmp_path / "got").iterdir()) == ["new", "old"]
+
+
+def test_a_damaged_multipart_download_is_fetched_again(store, proxy, download):
+    store.put_in_parts("f", "whole")
+    proxy.on("GET", "/f$", faults.flip_a_byte, times=1)
+    assert download(f"{store.url}f", "-").stdout == b"whole"

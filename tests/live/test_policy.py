@@ -1,6 +1,5 @@
 """Holds, evictions and start loops on the real pool. No launcher waits while HTCondor applies the policy."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -117,18 +116,13 @@ def test_a_killed_bootstrap_is_lost_with_no_invented_exit_code(run, store, image
     [ad] = run.ads()
 
     def is_the_bootstrap(process):
-        is_one = (
-            process.info["cmdline"] and process.info["cmdline"][0] == "/bin/sh" and "--task" in process.info["cmdline"]
-        )
+        words = process.info["cmdline"] or [""]
+        is_one = words[0] == "/bin/sh" and words[2:] == ["shim-plan-0", "0"]
         with suppress(OSError):
-            return (
-                is_one
-                and token in Path(f"/proc/{process.pid}/cwd/shim-plan-0").read_text()
-                and os.getsid(process.pid) == process.pid
-            )
+            return is_one and token in Path(f"/proc/{process.pid}/cwd/shim-plan-0").read_text()
 
-    [task_shell] = filter(is_the_bootstrap, psutil.process_iter(["cmdline"]))
-    task_shell.parent().kill()
+    [bootstrap] = filter(is_the_bootstrap, psutil.process_iter(["cmdline"]))
+    bootstrap.kill()
     run.until_gone()
     status = run.status()
     assert (status["state"], status["cause"], status["exit_code"]) == ("failed", "lost", None), status

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta
+from email.utils import format_datetime, parsedate_to_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
@@ -51,6 +53,40 @@ def refuse(status, code):
 def flip_a_byte(exchange):
     status, headers, body = exchange.forward()
     exchange.reply(status, headers, bytes([body[0] ^ 1]) + body[1:])
+
+
+def encrypted(algorithm, damage=False):
+    """As AWS marks every object. With KMS, an ETag only looks like a digest."""
+
+    def fault(exchange):
+        status, headers, body = exchange.forward()
+        if algorithm == "aws:kms":
+            headers = [(name, f'"{"f" * 32}"' if name.lower() == "etag" else value) for name, value in headers]
+        body = bytes([body[0] ^ 1]) + body[1:] if damage else body
+        exchange.reply(status, [*headers, ("x-amz-server-side-encryption", algorithm)], body)
+
+    return fault
+
+
+def clock_ahead(seconds):
+    """The store's clock, which to a client is the same as its own being slow."""
+    ahead = timedelta(seconds=seconds)
+
+    def later(found):
+        moment = datetime.fromisoformat(found[0].decode()) + ahead
+        return moment.isoformat().encode()
+
+    def fault(exchange):
+        status, headers, body = exchange.forward()
+        headers = [
+            (name, format_datetime(parsedate_to_datetime(value) + ahead, usegmt=True))
+            if name in ("Date", "Last-Modified")
+            else (name, value)
+            for name, value in headers
+        ]
+        exchange.reply(status, headers, re.sub(rb"(?<=<LastModified>)[-0-9T:]+", later, body))
+
+    return fault
 
 
 def cut_in_half(exchange):

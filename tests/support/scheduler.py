@@ -6,6 +6,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from shim.backends.protocol import Address, Cluster, JobView, Phase
 from shim.errors import SchedulerError
 from shim.stage.exits import explain_exit
@@ -69,9 +71,9 @@ class ScriptedScheduler:
         if view:
             self.past[key] = view
 
-    def start(self, job=0, env=None):
-        """Start a job of the latest batch in a fresh scratch directory, as a worker would."""
-        jobs = self.submitted[-1]
+    def start(self, job=0, env=None, under=(), batch=-1):
+        """Start a job in a fresh scratch directory, as a worker would. `under` is a command that wraps it."""
+        jobs = self.submitted[batch]
         scratch = Path(tempfile.mkdtemp(dir=self.directory))
         shutil.copytree(jobs.directory, scratch, dirs_exist_ok=True)
         (scratch / Path(jobs.s5cmd).name).symlink_to(jobs.s5cmd)
@@ -80,7 +82,7 @@ class ScriptedScheduler:
         self.queue[jobs.token, job] = JobView(Phase.RUNNING, host="worker")
         with (scratch / "stderr").open("w") as stderr:
             process = subprocess.Popen(
-                [self.shell, f"./{BOOTSTRAP}", jobs.plan(job), str(job)],
+                [*under, self.shell, f"./{BOOTSTRAP}", jobs.plan(job), str(job)],
                 cwd=scratch,
                 env={"PATH": os.defpath, "_CONDOR_SCRATCH_DIR": str(scratch), **(env or {})},
                 stderr=stderr,
@@ -100,10 +102,15 @@ class ScriptedScheduler:
             self.leave(process.key, JobView(Phase.ENDED, host="worker", cause=cause, reason=reason))
         return code
 
-    def run(self, job=0, requeue=False, env=None):
-        return self.finish(self.start(job, env), requeue)
+    def run(self, job=0, requeue=False, **manner):
+        return self.finish(self.start(job, **manner), requeue)
 
     def stop_all(self):
         for process in self.started:
             process.terminate()
             process.wait()
+
+
+def processes_in(directory):
+    """A job's, wherever in the tree of processes they are."""
+    return [each for each in psutil.process_iter(["cwd"]) if Path(each.info["cwd"] or "/").is_relative_to(directory)]

@@ -8,9 +8,11 @@ from pathlib import Path
 import pytest
 
 from shim.engines.nextflow.stand_in import JOB_FILES
+from shim.stage.jobdir import LIBRARY, SOURCES
 
 AWS, MARKER = JOB_FILES / "aws", "s3://work/ab/.exitcode"
-NOTE_PLAN = 'for last; do :; done; cat "$last" >>"$NOTES"'
+# Notes each line of a `run` file, and says that it has copied the last two words.
+NOTE_PLAN = r"""tee -a "$NOTES" | sed "s/.* '\(.*\)' '\(.*\)'$/cp \1 \2/" """
 
 
 @pytest.fixture
@@ -21,6 +23,7 @@ def run(tmp_path):
         s5cmd.chmod(0o755)
         notes.write_text("")
         env = {**os.environ, "SHIM_S5CMD": str(s5cmd), "NOTES": str(notes), "TMPDIR": str(tmp_path), **env}
+        env["SHIM_LIBRARY"] = str(SOURCES / LIBRARY)
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, start_new_session=True)
         return done, notes.read_text().splitlines()
 
@@ -70,14 +73,16 @@ def test_a_refused_listing_is_not_an_empty_directory(run):
 
 
 def test_a_stalled_transfer_is_tried_again(run):
-    script = 'echo try >>"$NOTES"; [ "$(wc -l <"$NOTES")" -gt 1 ] || exec sleep 600'
+    script = 'echo try >>"$NOTES"; [ "$(wc -l <"$NOTES")" -gt 1 ] || exec sleep 600; NOTES=/dev/null; ' + NOTE_PLAN
     done, notes = run(script, AWS, "s3", "cp", "notes", "s3://b/k", SHIM_AWS_STALL_SECONDS="1")
     assert (done.returncode, notes) == (0, ["try", "try"])
 
 
 @pytest.mark.parametrize("death", ["kill -KILL $$", "echo 'ERROR open k123: too many open files'; exit 1"])
 def test_a_download_whose_s5cmd_died_fails_for_the_partial_files_that_it_may_have_left(run, death):
-    done, _ = run(f'case "$*" in *" run "*) {death} ;; esac', AWS, "s3", "cp", "s3://b/k", "k")
+    done, _ = run(
+        f"""case "$*" in *" run") {death} ;; *) echo '{{"key":"s3://b/k"}}' ;; esac""", AWS, "s3", "cp", "s3://b/k", "k"
+    )
     assert (done.returncode, "partial downloads" in done.stderr) == (1, True)
 
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -58,7 +59,8 @@ def test_vanished_jobs_are_settled_in_a_bounded_number_of_queries(store, schedul
     jobs = pool.map(many(1000))
     token = scheduler.submitted[0].token
     notes = (Note(token, index, f"{token}-1", shim.State.SUCCEEDED, None, 0) for index in range(997))
-    listed = [Object(f"{store.url}runs/r/.shim/{note.key}", 0, "", 1) for note in notes]
+    listed = [Object(f"{store.url}runs/r/.shim/{note.key}", 9, "", 1) for note in notes]
+    store.put(f"runs/r/t996/.shim/{token}-1/record.json", "{}")
     objects = Store.objects
     monkeypatch.setattr(Store, "objects", lambda self, prefix: iter([*objects(self, prefix), *listed]))
     scheduler.queue, scheduler.down, scheduler.calls = {}, {"history"}, []
@@ -205,3 +207,17 @@ def test_a_shimignore_that_cannot_be_read_is_refused_by_name(submit, tmp_path, c
     (tmp_path / "project/.shimignore").write_bytes(content)
     with pytest.raises(shim.InvalidInputError, match=r"project/\.shimignore: "):
         submit("true", inputs=[tmp_path / "project"])
+
+
+def test_a_function_is_refused_as_no_task(store, scheduler):
+    with pytest.raises(shim.InvalidInputError, match=r"shim\.Task"):
+        shim.Executor().submit(print)
+
+
+def test_a_local_input_that_is_too_deep_is_refused(submit, tmp_path):
+    subprocess.run(["mkdir", "-p", "d/" * 1100], cwd=tmp_path, check=True)
+    try:
+        with pytest.raises(shim.InvalidInputError, match="directories deep"):
+            submit("true", inputs=[tmp_path / "d"])
+    finally:
+        subprocess.run(["rm", "-r", tmp_path / "d"], check=True)  # it is too deep for pytest as well

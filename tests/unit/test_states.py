@@ -50,6 +50,9 @@ class MemoryStore:
     def objects(self, prefix):
         return iter([self.heads[url] for url in sorted(self.heads) if url.startswith(prefix)])
 
+    def folders(self, prefix):
+        return []
+
     def delete(self, urls):
         for url in urls:
             self.bodies.pop(url, None)

@@ -248,3 +248,68 @@ def test_a_row_takes_little_memory(rows_of):
         tracemalloc.stop()
     assert held / len(rows.tasks) < 2200
     assert rows.tasks[0].inputs[1] is rows.tasks[-1].inputs[1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "north.dat\nsouth.dat\nwest.dat",
+        "SRR001\nSRR002",
+        "1\n2\n3",
+        "s3://data/a\ns3://data/b",
+        "sample1,a_R1.fastq.gz\nsample2,b_R1.fastq.gz",
+        "ctrl,0.1\ntreated,2",
+        "file_1\nfile_2",
+    ],
+)
+def test_a_first_line_that_looks_like_data_is_refused(rows_of, text):
+    with pytest.raises(InvalidInputError, match=r"line 1: seems to have no header.*--columns"):
+        rows_of(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("n\nt1\nt2", {}),
+        ("sample,2020,2021\nS1,5,6", {}),
+        ("sample.id,read1\nS1,a.fq", {}),
+        ("x1\nx2\nx3", {"command": "echo {{x1}}"}),
+        ("x1\nx2\nx3", {"command": "echo $SHIM_ROW_x1"}),
+    ],
+)
+def test_a_header_that_can_be_told_is_taken_in_silence(rows_of, capsys, text, fields):
+    assert (len(rows_of(text, **fields).tasks), capsys.readouterr().err) == (text.count("\n"), "")
+
+
+def test_a_header_that_cannot_be_told_is_taken_with_a_warning(rows_of, capsys):
+    assert list(rows_of("north\nsouth").lines) == ["south"]
+    assert "--columns" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "rows"),
+    [
+        ("north.dat\r\n\r\n# west\r\na b, c\r\n", "file", [["north.dat"], ["a b, c"]]),
+        ("a, 1\nb c, 2", "name,x", [["a", "1"], ["b c", "2"]]),
+        ("a\t1,5\nb\t2", "name,x", [["a", "1,5"], ["b", "2"]]),
+        ("a  1\nb 2 ", "name,x", [["a", "1"], ["b", "2"]]),
+    ],
+)
+def test_columns_name_a_list_with_no_header(cli, tmp_path, text, columns, rows):
+    (tmp_path / "list.txt").write_text(text)
+    tasks = expand({"command": "true"}, tmp_path / "list.txt", columns=columns.split(",")).tasks
+    assert [list(task.env.values()) for task in tasks] == rows
+    assert (
+        "2 of 2 tasks" in cli("run", "--dry-run", "--each=list.txt", "--columns", columns, "--image=a", "--", "true")[1]
+    )
+
+
+def test_a_table_that_is_too_wide_is_not_read_as_one_column(rows_of):
+    with pytest.raises(InvalidInputError, match="1,000 columns"):
+        rows_of("\n".join(",".join(f"{row}{n}" for n in range(1001)) for row in "cd"))
+
+
+def test_blank_lines_are_bounded(rows_of):
+    assert list(rows_of("name\na" + "\n" * 5_000_000).lines) == ["a"]
+    with pytest.raises(InvalidInputError, match="500,000 lines"):
+        rows_of("name" + "\n" * 500_001 + "a")

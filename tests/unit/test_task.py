@@ -197,3 +197,12 @@ def test_tasks_cannot_share_an_output():
 def test_bytes_that_are_not_utf_8_are_refused_wherever_they_stand(fields):
     with pytest.raises(InvalidInputError, match="not UTF-8"):
         task(**fields)
+
+
+def test_what_is_given_twice_alike_counts_once():
+    twice = {"mounts": ["s3://data/a:/a"] * 2, "inputs": ["s3://data/b"] * 2, "outputs": ["c"] * 2}
+    assert Task(command="true", **twice) == Task(command="true", **{name: given[:1] for name, given in twice.items()})
+
+
+def test_any_number_is_a_word():
+    assert Task(command=["sleep", 0.1, 1], env={"X": 2.5}).command == ("sleep", "0.1", "1")

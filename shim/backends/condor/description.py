@@ -7,7 +7,7 @@ from shim.backends.condor.mounts import mount_keys
 from shim.backends.condor.policy import policy_keys, resource_keys
 from shim.backends.protocol import JobSet
 from shim.settings import Settings
-from shim.stage.jobdir import BOOTSTRAP, KEYS, PLAN, SECRETS
+from shim.stage.jobdir import BOOTSTRAP, KEYS, PLAN
 from shim.stage.plan import jobs_per_plan
 from shim.stage.shape import Shape
 from shim.task import ImageKind
@@ -26,7 +26,7 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
     shape = jobs.shape
     mounts = mount_keys(shape, settings)
     plan = f"{PLAN}$INT(ShimPlan)"
-    shipped = [plan, *jobs.shipped, *filter(None, [jobs.s5cmd]), *mounts.directories]
+    shipped = [plan, *jobs.shipped("$(Process)"), *filter(None, [jobs.s5cmd]), *mounts.directories]
     keys = layered(
         _container_keys(shape, mounts.runtime),
         mounts.keys,
@@ -39,7 +39,7 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
             "should_transfer_files": "YES",
             "when_to_transfer_output": "ON_EXIT",
             "transfer_input_files": ", ".join(shipped),
-            "encrypt_input_files": f"{KEYS}, {SECRETS}",
+            "encrypt_input_files": f"{KEYS}, {jobs.secrets('$(Process)')}",
             "transfer_output_files": '""',
             "request_cpus": str(shape.cpus),
             **({"request_gpus": str(shape.gpus)} if shape.gpus else {}),

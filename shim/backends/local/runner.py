@@ -130,6 +130,8 @@ def _pause(seconds: float, is_cancelled: Callable[[], bool]) -> None:
 
 def main() -> None:
     queue = Queue(StateDirectory(Path(sys.argv[1])).jobs(sys.argv[2]))
+    for ignored in (signal.SIGINT, signal.SIGQUIT):  # the shell's `&` did that, and jobs would inherit it
+        signal.signal(ignored, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, lambda *_: queue.cancel(None))
     if order := queue.order():
         # Not /tmp, which is often memory; and not the state directory, which root's jobs may be unable to enter.

@@ -66,7 +66,7 @@ class Slot:
     def fill(self) -> None:
         jobs = self.order.jobs
         self.scratch.mkdir()
-        sources = [jobs.directory / name for name in (BOOTSTRAP, jobs.plan(self.job), *jobs.shipped)]
+        sources = [jobs.directory / name for name in (BOOTSTRAP, jobs.plan(self.job), *jobs.shipped(self.job))]
         for source in (*sources, *([Path(jobs.s5cmd)] if jobs.s5cmd else [])):
             (shutil.copytree if source.is_dir() else shutil.copy)(source, self.scratch / source.name)
         (self.scratch / _MACHINE_AD).write_text(f'Machine = "{socket.gethostname()}"\nMemory = {self.memory_mib}\n')

@@ -73,7 +73,7 @@ def _probe(run: Run, settings: Settings, probe: Probe) -> Iterator[Finding]:
     try:
         run.submit(Request([main], 1))
     except ShimError as error:
-        yield failed("submit", _with_remedy(error, run))
+        yield failed("submit", _with_remedy(error))
         return
     yield ok("submit", "The probe job was accepted.")
     abilities, refusals = list(_abilities(settings, probe)), {}
@@ -102,9 +102,8 @@ def _probe(run: Run, settings: Settings, probe: Probe) -> Iterator[Finding]:
         yield _check_cache(can, settings.worker_cache)
 
 
-def _with_remedy(error: ShimError, run: Run) -> str:
-    # A batch is recorded once everything but the scheduler has accepted it.
-    if not run.tracker.ledger.batches or run.tracker.services.settings.backend == "local":
+def _with_remedy(error: ShimError) -> str:
+    if "HTCondor did not take the jobs" not in str(error):
         return str(error)
     return (
         f"{str(error).rstrip('.')}. `condor_ping WRITE` shows who the schedd takes you for: it takes no jobs from "

@@ -95,7 +95,7 @@ def read_attempts(store: Store, ledger: Ledger, tasks: Collection[str]) -> list[
 
     def read(execution: tuple[Placement, str]) -> Record | None:
         try:
-            return evidence.record(store, *execution)
+            return evidence.record(store, execution[0].workdir, execution[1])
         except UnreadableError as error:
             log.warning(f"Left out: {error}")
             return None

@@ -1,29 +1,29 @@
-# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
-# Parcels that several tasks share, fetched once for a worker or once for a pack.
+# shellcheck shell=dash disable=SC2016 # single quotes hold awk
+# Inputs that several tasks share, fetched once for a worker or once for a pack.
 # The cache is never trusted: each copy out of it is verified, and any trouble falls back to the store.
 
 choose_cache() {
+    local uid
     [ -n "$worker_cache" ] || return 0
-    local own
-    own=$worker_cache/shim-$(stat -c %u "$job")
-    [ -d "$own" ] || mkdir -m 700 "$own" 2>/dev/null
-    if [ -w "$own" ]; then echo "worker_cache='$own'"; else echo "worker_cache=''"; fi >>"$job/settings"
+    uid=$(stat -c %u "$job") || crash "learn its user"
+    worker_cache=$worker_cache/shim-$uid
+    [ -d "$worker_cache" ] || mkdir -m 700 "$worker_cache" 2>/dev/null
+    [ -w "$worker_cache" ] || worker_cache=''
 }
 
-# from_cache PARCEL SHARING DIRECTORY
+# from_cache NAME LIST SHARING DIRECTORY
 from_cache() {
     local cache
-    if [ "$2" = worker ] && [ -n "$worker_cache" ]; then
+    if [ "$3" = worker ] && [ -n "$worker_cache" ]; then
         cache=$worker_cache
-    elif [ "$2" != none ] && [ "$pack" -gt 1 ]; then
+    elif [ "$3" != none ] && [ "$pack" -gt 1 ]; then
         cache=$job/cache
     else
         return 1
     fi
-    mkdir -p "$cache" && fill "$cache/$1" "$task/$1" || return
+    mkdir -p "$cache" && fill "$cache/$1" "$2" || return
     touch -c "$cache/$1"
-    if has_no_strays "$cache/$1" "$task/$1" && cp -R "$cache/$1/." "$3" &&
-        find_damaged "$task/$1" "$3" && [ ! -s "$io.damaged" ]; then
+    if has_no_strays "$cache/$1" "$2" && cp -R "$cache/$1/." "$4" && is_sound "$1" "$2" "$4"; then
         log "Took $1 from the cache."
         [ "$cache" != "$worker_cache" ] || trim_cache
     else
@@ -33,38 +33,59 @@ from_cache() {
     fi
 }
 
-# has_no_strays ENTRY PARCEL. The parcel's own files are verified by name, so a count is enough.
+# has_no_strays ENTRY LIST. The list's own files are verified by name, so a count is enough.
 has_no_strays() {
-    find "$1" ! -type d | awk 'FILENAME == ARGV[1] { spare += !/^[dw]/; next } { spare-- } END { exit spare < 0 }' "$2" -
+    local found listed
+    found=$(find "$1" ! -type d) && listed=$(sift '!/^[dw]/' "$2") && [ "$(count "$found")" -le "$(count "$listed")" ]
 }
 
-# fill ENTRY PARCEL. One job downloads while the others wait; a lock that is no longer touched is dead.
+# is_sound NAME LIST DIRECTORY. A file whose ETag proves nothing must be as this very job downloaded it.
+is_sound() {
+    local doubts
+    doubts=$(list_unproven "$2" "$3") && { [ -z "$doubts" ] || [ "$doubts" = "$(cat "$job/agreed.$1" 2>/dev/null)" ]; }
+}
+
+# list_unproven LIST DIRECTORY
+list_unproven() {
+    local digests
+    rm -f "$task/downloading" && digests=$(digest_whole "$1" "$2" && digest_large "$1" "$2") 2>/dev/null &&
+        sift unproven.awk "$digests" "$1"
+}
+
+# fill ENTRY LIST. One job downloads while the others wait; a lock that is no longer touched is dead.
 fill() {
-    local toucher status=0
+    local toucher touched now status=0
     until [ -d "$1" ]; do
         if mkdir "$1.lock" 2>/dev/null; then
-            while sleep 5; do touch -c "$1.lock"; done &
+            background keep_touching "$1.lock"
             toucher=$!
-            if [ ! -d "$1" ]; then
-                mkdir "$1.$execution" && download "$2" "$1.$execution" && mv -T "$1.$execution" "$1"
-                status=$?
-            fi
+            [ -d "$1" ] || fill_locked "$1" "$2"
+            status=$?
             kill -KILL "$toucher"
             rm -rf "$1.lock" "$1.$execution"
             return "$status"
         fi
-        if ! touched=$(stat -c %Y "$1.lock" 2>/dev/null); then
-            [ -d "$1" ]
-            return
-        fi
-        if [ $(($(date +%s) - touched)) -gt 30 ]; then rm -rf "$1.lock"; else sleep 0.2; fi
+        touched=$(stat -c %Y "$1.lock" 2>/dev/null) && now=$(date +%s) || break
+        if [ $((now - touched)) -gt 30 ]; then rm -rf "$1.lock" || break; else nap 0.2; fi
     done
+    [ -d "$1" ]
+}
+
+fill_locked() {
+    local doubts=''
+    reply=''
+    mkdir "$1.$execution" && download "$2" "$1.$execution" || return
+    case $reply in s3://*) doubts=$(list_unproven "$2" "$1.$execution") || return ;; esac # the store was asked
+    save "$job/agreed.${1##*/}" "$doubts"
+    mv -T "$1.$execution" "$1"
+}
+
+keep_touching() {
+    while nap 5; do touch -c "$1"; done
 }
 
 # Keeps the most recently used entries that fit.
 trim_cache() (
-    cd "$worker_cache" || exit
-    # shellcheck disable=SC2011,SC2012 # the names are hexadecimal, and only ls sorts by time everywhere
-    ls -t | xargs -r du -sk 2>/dev/null |
-        awk -v limit="$cache_limit_kb" '!/lock$/ && (total += $1) > limit { print $2 }' | xargs -r rm -rf
+    cd "$worker_cache" && sizes=$(in_batches "$(ls -t)" du -sk 2>/dev/null)
+    in_batches "$(sift "!/lock$/ && (total += \$1) > $cache_limit_kb { print \$2 }" "$sizes")" rm -rf || :
 )

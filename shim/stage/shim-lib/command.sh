@@ -1,102 +1,135 @@
-# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
-# Running the user's command in a process group of its own, and watching it.
+# shellcheck shell=dash
+# Running the user's command, watching it, and ending every process that it made.
 
 GRACE_SECONDS=10
 
 run_command() {
-    local oom_kills_before watcher_pid
-    [ -d "${cwd:-$work}" ] || fail input "The image has no directory $cwd to start in. Mount one there." || return
-    write_exported >"$task/exported"
-    count_oom_kills
-    oom_kills_before=$oom_kills started=yes
+    local oom_kills deadline_ms watcher_pid ended_ms keys=''
+    [ -d "${cwd:-$work}" ] && [ -x "${cwd:-$work}" ] ||
+        fail input "The image has no directory $cwd to start in. Mount one there." || return
+    [ -z "$export_keys" ] || keys=$(print_keys) || crash "export the keys"
+    save "$task/keys" "$keys" "$task/command" "$command"
+    oom_kills=$(count_oom_kills) started=yes
     log "Running the command."
+    deadline_ms=$((time_limit > 0 ? now_ms + time_limit * 1000 : 1 << 62))
 
-    setsid /bin/sh "$shipped/shim-lib/launch.sh" "${job%/*}/shim-environment" "$task" "${cwd:-$work}" \
-        </dev/null >"$task/out" 2>"$task/err" &
-    command_pid=$!
-    watch_command &
+    background watch_command "$deadline_ms"
     watcher_pid=$!
     start_heartbeat beat_while_running
-    wait "$command_pid"
+    (
+        tag_process && exec setsid /bin/sh "$library/launch.sh" "$index" "$task" "$shipped/$secrets" "${cwd:-$work}" \
+            </dev/null >"$task/out" 2>"$task/err" 9>&-
+    )
     exit_code=$?
-    # As in `docker run`, the command's end is the end of whatever it left running.
-    kill -KILL "-$command_pid" "$watcher_pid" 2>/dev/null
-    command_pid=''
+    read_clock
+    ended_ms=$now_ms
+    # Either may be giving the command's other processes their grace. After that, as in `docker run`, nothing goes on.
+    dismiss "$watcher_pid"
     stop_heartbeat
+    end_command
+    [ -e "$task/launched" ] || crash "start the command"
 
-    count_oom_kills
-    if [ "$oom_kills" -gt "$oom_kills_before" ]; then
+    if [ "$(count_oom_kills)" -gt "$oom_kills" ]; then
         fail memory "Ran out of memory. Ask for more with --memory."
-    elif [ -e "$task/timed-out" ]; then
+    elif [ "$ended_ms" -ge "$deadline_ms" ]; then
         fail timeout "Stopped at its time limit of $time_limit s. Ask for more with --time."
+    elif ! has_room; then
+        # Few programs check their writes, so its files may be cut short. Making room lets the logs be stored.
+        [ -n "$mounted" ] || remove "$task/work" "$task/tmp" "$task/home"
+        outputs=''
+        fail disk "The command filled the worker's disk. Ask for more with --disk."
     elif [ "$exit_code" -ne 0 ]; then
         fail command "Exited $exit_code."
     fi
-    adopt_streams
+    [ -z "$wrapper" ] || is_fuse "$work" || { adopt_stream out && adopt_stream err; } || cannot_write "$task/out"
 }
 
-write_exported() {
-    [ -n "$export_keys" ] || return 0
-    cat "$shipped/shim-keys"
+print_keys() {
+    local program
+    cat "$shipped/shim-keys" && program=$(readlink -f "$s5cmd") || return
     [ ! -f "$shipped/shim-ca.pem" ] || echo "export AWS_CA_BUNDLE='$shipped/shim-ca.pem'"
-    echo "export SHIM_S5CMD='$(readlink -f "$s5cmd")'"
+    echo "export SHIM_S5CMD='$program' SHIM_LIBRARY='$library'"
 }
 
-# An engine's wrapper keeps the task's own streams apart from its own chatter.
-adopt_streams() {
-    local stream own
-    for stream in out err; do
-        own=$work/.command.$stream
-        [ -z "$work_mounted" ] && [ -f "$own" ] && [ ! -L "$own" ] || continue
-        # If the task failed without a word, the chatter is all the evidence there is.
-        [ ! -s "$own" ] && [ -n "$cause" ] || cp "$own" "$task/$stream"
-    done
+# adopt_stream STREAM. An engine's wrapper keeps the task's own streams apart, and its chatter belongs in the log.
+adopt_stream() {
+    [ -f "$work/.command.$1" ] && [ ! -L "$work/.command.$1" ] || return 0
+    # If the task failed without a word, the chatter is all the evidence there is.
+    [ -s "$work/.command.out" ] || [ -s "$work/.command.err" ] || [ -z "$cause" ] || return 0
+    cat "$task/$1" >>"$task/log" && cp "$work/.command.$1" "$task/$1"
 }
 
-# Asks the command's whole group to stop, then makes it.
+# A process can leave its group, its session and its environment, but it keeps its limits. Linux has long ignored the
+# one on file locks, so a number there marks this process and all its descendants.
+# shellcheck disable=SC3045 # dash calls it -w
+tag_process() {
+    ulimit -S -x "$tag" 2>/dev/null || ulimit -S -w "$tag"
+}
+
+# Prints the `PID RESIDENT_KB PEAK_KB` of each.
+list_tagged() (
+    set +f
+    exec awk -v tag="$tag" -f "$library/awk/processes.awk" /proc/[0-9]*
+)
+
+# signal_command SIGNAL fails if it is sure that no process is left.
+signal_command() {
+    local processes
+    processes=$(list_tagged) || return 0
+    [ -n "$processes" ] && each "$processes" signal_process "$1"
+}
+
+signal_process() {
+    kill "-$1" "$2" 2>/dev/null || :
+}
+
+# Asks the command's processes to stop, then makes them.
 stop_command() {
-    local waited=0
-    [ -n "$command_pid" ] || return 0
-    kill -TERM "-$command_pid" 2>/dev/null
-    while [ "$waited" -lt $((GRACE_SECONDS * 10)) ] && kill -0 "-$command_pid" 2>/dev/null; do
-        sleep 0.1
-        waited=$((waited + 1))
-    done
-    kill -KILL "-$command_pid" 2>/dev/null
+    trap '' USR1
+    signal_command TERM && await_command
+    end_command
 }
 
-# Samples the group's memory, often at first for the sake of short commands, and keeps the time limit.
-watch_command() {
-    local peak=0 sample interval deadline_ms
+# await_command [SIGNAL] keeps sending that, for as long as the grace lasts. It fails if a process is left.
+await_command() {
+    local deadline_ms
     read_clock
-    deadline_ms=$((now_ms + time_limit * 1000))
-    interval=1
-    while sleep "$((interval / 10)).$((interval % 10))"; do
-        interval=$((interval < 5 ? interval * 2 : 10))
-        sample=$(cat /proc/[0-9]*/status 2>/dev/null | awk -v session="$command_pid" '
-            $1 == "NSsid:" { ours = $NF == session }
-            ours && $1 == "VmRSS:" { total += $2 }
-            ours && $1 == "VmHWM:" && $2 > largest { largest = $2 }
-            END { printf "%d", (total > largest ? total : largest) }')
-        [ "$sample" -le "$peak" ] || { peak=$sample && echo "$peak" >>"$task/peaks"; }
+    deadline_ms=$((now_ms + GRACE_SECONDS * 1000))
+    while signal_command "${1:-0}"; do
         read_clock
-        if [ "$time_limit" -gt 0 ] && [ "$now_ms" -ge "$deadline_ms" ]; then
-            : >"$task/timed-out"
-            stop_command
-        fi
+        [ "$now_ms" -lt "$deadline_ms" ] || return
+        nap 0.1
     done
 }
 
-read_peak() {
-    local sample
-    peak_kb=0
-    [ ! -f "$task/peaks" ] || while read -r sample; do peak_kb=$sample; done <"$task/peaks"
+end_command() {
+    await_command KILL || crash "end the command's processes"
+}
+
+# watch_command DEADLINE_MS samples the memory, often at first for the sake of short commands, and keeps the time limit.
+watch_command() {
+    local peak=0 sample tenths=1
+    trap exit USR1
+    while doze "$((tenths / 10)).$((tenths % 10))"; do
+        tenths=$((tenths < 5 ? tenths * 2 : 10))
+        # shellcheck disable=SC2016 # awk's
+        sample=$(list_tagged | awk '{ sum += $2; if ($3 > most) most = $3 } END { printf "%d", (sum > most ? sum : most) }')
+        [ "${sample:-0}" -le "$peak" ] || { peak=$sample && echo "$peak" >>"$task/peaks"; }
+        read_clock
+        [ "$now_ms" -lt "$1" ] || { stop_command; exit; }
+        [ -d "/proc/$job_pid" ] || { signal_command KILL; kill -KILL 0; } # the job itself was killed
+    done 2>/dev/null
+}
+
+peak_kb() {
+    local sample peak=0
+    [ ! -f "$task/peaks" ] || while read -r sample; do peak=$sample; done <"$task/peaks"
+    echo "$peak"
 }
 
 # The kernel may kill a child alone, which the command's exit code need not show.
 count_oom_kills() {
-    local controllers path group key count
-    oom_kills=0
+    local controllers path group key value kills=0
     while IFS=: read -r _ controllers path; do
         case $controllers in
         memory) group=/sys/fs/cgroup/memory && set -- memory.limit_in_bytes memory.oom_control ;;
@@ -105,9 +138,10 @@ count_oom_kills() {
         esac
         [ ! -d "$group$path" ] || group=$group$path
         # A group without a limit is not this job's own.
-        read -r count 2>/dev/null <"$group/$1" && [ "$count" != max ] && [ "${#count}" -lt 19 ] || continue
-        while read -r key count; do
-            [ "$key" != oom_kill ] || oom_kills=$count
-        done 2>/dev/null <"$group/$2"
+        read -r value <"$group/$1" && [ "$value" != max ] && [ "${#value}" -lt 19 ] || continue
+        while IFS=' ' read -r key value; do
+            [ "$key" != oom_kill ] || kills=$value
+        done <"$group/$2"
     done 2>/dev/null </proc/self/cgroup
+    echo "$kills"
 }

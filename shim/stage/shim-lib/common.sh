@@ -1,5 +1,5 @@
-# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
-# Exit codes, the log, the clock and the plan.
+# shellcheck shell=dash
+# Exit codes, the log, the clock, and lists: lines of tab-separated fields, held in variables.
 
 # exits.py names the same codes for the launcher.
 EXIT_RERUN=80
@@ -12,16 +12,38 @@ EXIT_CERTIFICATE=86
 EXIT_IMAGE=87
 EXIT_MOUNT=88
 EXIT_CRASHED=89
-NOT_THE_COMMAND=125
+EXIT_DISK=90
 
 TAB='	'
 NEWLINE='
 '
+set -f # a name in a list is never a glob
 
-# End the job without touching the store. HTCondor carries stderr back to the submit host.
+# give_up CODE WORDS ends the job without touching the store. HTCondor carries stderr back to the submit host.
 give_up() {
     printf 'shim: %s\n' "$2" >&2
     exit "$1"
+}
+
+crash() {
+    has_room || cannot_write "$job"
+    give_up "$EXIT_CRASHED" "The bootstrap could not $1."
+}
+
+cannot_write() {
+    give_up "$EXIT_DISK" "The worker's disk is full: cannot write $1. Ask for more with --disk."
+}
+
+has_room() {
+    echo 2>/dev/null >"$job/room" && : >"$job/room"
+}
+
+# save FILE TEXT [FILE TEXT]... The shell's printf reports a failed write, and BusyBox's awk does not.
+save() {
+    while [ $# -gt 0 ]; do
+        printf %s "$2" >"$1" || cannot_write "$1"
+        shift 2
+    done
 }
 
 # fail CAUSE REASON. The first failure stands, so that a follow-on error never hides it.
@@ -33,69 +55,76 @@ fail() {
 
 log() {
     read_clock
-    printf '[%4ds] %s\n' $(((now_ms - begun_ms) / 1000)) "$1" >>"$task/log"
+    printf '[%4ds] %s\n' $(((now_ms - begun_ms) / 1000)) "$1" 2>/dev/null >>"$task/log" || :
 }
 
-require() {
-    local utility missing=''
-    for utility; do
-        command -v "$utility" >/dev/null || missing="$missing $utility"
-    done
-    [ -z "$missing" ] || give_up "$EXIT_IMAGE" "The image lacks:$missing. Add them to it, or add BusyBox."
-}
-
-# Uptime, unlike the date, cannot jump.
+# Sets $now_ms, which spares a subshell. Uptime, unlike the date, cannot jump.
 read_clock() {
     local uptime
-    read -r uptime _ </proc/uptime
+    IFS=' ' read -r uptime _ </proc/uptime
     now_ms=$((${uptime%.*} * 1000 + (1${uptime#*.} - 100) * 10))
 }
 
-# Also records how long the phase before it took.
-enter_phase() {
-    read_clock
-    case $phase in
-    fetch) fetch_ms=$((now_ms - phase_began_ms)) ;;
-    run) run_ms=$((now_ms - phase_began_ms)) ;;
-    upload) upload_ms=$((now_ms - phase_began_ms)) ;;
-    esac
-    phase=$1 phase_began_ms=$now_ms
-}
+# nap SECONDS. An old BusyBox sleeps for whole seconds only.
+nap() {
+    sleep "$1" || sleep $((${1%.*} + 1))
+} >/dev/null 2>&1
 
-# extract OWNER DIRECTORY PLAN...
-# Each line of a plan is `OWNER SECTION TEXT`. This writes each of OWNER's sections to a file of
-# that name, and with them the parcels that its places name, which come later in the plan.
-extract() {
-    local owner="$1" directory="$2"
-    shift 2
-    into=$directory awk -v owner="$owner" '
-        BEGIN {
-            count = split("places outputs inputs secrets mounts", optional)
-            while (count) printf "" >(ENVIRON["into"] "/" optional[count--])
-        }
-        $1 == owner && $2 == "places" { needed[$3] }
-        $1 == owner || ($1 == "parcel" && $2 in needed) {
-            print substr($0, length($1 $2) + 3) >(ENVIRON["into"] "/" $2)
-        }' "$@" || give_up "$EXIT_CRASHED" "Cannot read the plan."
-}
-
-load_settings() {
-    # shellcheck source=/dev/null
-    . "$job/settings"
+# background COMMAND... It must not hold the FIFO whose closing tells the job that the task has died.
+background() {
+    (exec 9>&- && "$@") &
 }
 
 # The transfer of a large file has one thread and sets the pace, so this subshell takes the time that it leaves.
 give_way() {
     local pid
-    read -r pid _ </proc/self/stat
-    renice -n 10 -p "$pid" >/dev/null 2>&1
-}
-
-# Runs a command on each line of stdin, many at a time.
-for_each_line() {
-    tr '\n' '\0' | xargs -0 -r "$@"
+    IFS=' ' read -r pid _ </proc/self/stat
+    renice -n 10 -p "$pid" >/dev/null 2>&1 || :
 }
 
 remove() {
     rm -rf "$@" 2>/dev/null || { chmod -R u+rwX "$@" && rm -rf "$@"; }
+}
+
+# each LIST FUNCTION [ARGUMENT]... calls it with the fields of each line added, until it fails.
+# shellcheck disable=SC2086 # the splitting is meant
+each() {
+    local lines="$1" line IFS="$NEWLINE"
+    shift
+    for line in $lines; do
+        IFS=$TAB
+        "$@" $line || return
+    done
+}
+
+# in_batches LIST COMMAND... runs it on many lines at a time, until it fails.
+# shellcheck disable=SC2086 # the splitting is meant
+in_batches() {
+    local lines="$1" line batch='' size=0 IFS="$NEWLINE"
+    shift
+    for line in $lines; do
+        batch=$batch$line$NEWLINE size=$((size + 1))
+        [ "$size" -lt 200 ] || { "$@" $batch && batch='' size=0; } || return
+    done
+    [ -z "$batch" ] || "$@" $batch
+}
+
+# shellcheck disable=SC2086 # the splitting is meant
+count() {
+    local IFS="$NEWLINE"
+    set -- $1
+    echo $#
+}
+
+# sift PROGRAM LIST... runs awk, in which `list` counts the lists from 0. PROGRAM is its text, or a file in awk/.
+# It fails unless every list arrived whole.
+sift() {
+    local program="$1"
+    shift
+    case $program in *.awk) program=$(cat "$library/awk/$program") || return ;; esac
+    printf '%s\n\f\n' "$@" | awk -v lists=$# 'BEGIN { FS = OFS = "\t"; list = 0 }
+        $0 == "\f" { list++; next }
+        $0 == "" { next }
+        END { if (list != lists) exit 1 }
+        '"$program"
 }

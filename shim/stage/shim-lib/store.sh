@@ -1,30 +1,31 @@
-# shellcheck shell=dash disable=SC2034,SC2154 # the parts of the bootstrap share variables
-# s5cmd, with the timeout and the retries that it lacks. Its output lands in $io.out and $io.err.
+# shellcheck shell=dash
+# s5cmd, with the timeout, the retries and the proof that it lacks. The `aws` stand-in uses this file too.
 
+reply=''     # what s5cmd last printed, errors too
+pending=''   # the `SOURCE DESTINATION` lines that s5cmd has not yet said are copied
+trouble=''   # the kind of the last failure
+complaint='' # the same, in the store's words
+
+# s5 ARGUMENT... prints all that s5cmd does. In the background, it would lose its stdin but for fd 4.
 s5() {
     local pid watchdog_pid status workers=8 heap_growth=100
     # The first figures fit in the smallest slot. Memory to spare buys more requests in flight, and less collecting.
     [ "$slot_memory_mb" -lt 512 ] || workers=32 heap_growth=400
-    (
-        load_keys
-        GOGC=$heap_growth exec "$s5cmd" --retry-count 2 --numworkers "$workers" "$@"
-    ) </dev/null >"$io.out" 2>"$io.err" &
+    { GOGC=$heap_growth become_s5cmd --retry-count 2 --numworkers "$workers" "$@" <&4 2>&1 & } 4<&0
     pid=$!
     watchdog "$pid" &
     watchdog_pid=$!
-    wait "$pid"
+    wait "$pid" 2>/dev/null
     status=$?
     kill -KILL "$watchdog_pid" 2>/dev/null
-    ! died "$status" || : >"$task/s5cmd-died"
-    [ -e "$io.stalled" ] || return "$status"
-    rm "$io.stalled"
-    echo "ERROR no data moved for $stall_seconds s" >"$io.err"
-    return 1
+    [ "$status" -le 1 ] || echo "ERROR s5cmd died with status $status"
+    return "$status"
 }
 
-# died STATUS: s5cmd ended without tidying up. It does so when out of file descriptors, and then complains on stdout.
-died() {
-    [ "$1" -gt 1 ] || { [ "$1" -eq 1 ] && [ -s "$io.out" ] && ! awk '/^ERROR / { exit 1 }' "$io.out"; }
+become_s5cmd() {
+    load_keys
+    export GOGC
+    exec "$s5cmd" "$@"
 }
 
 load_keys() {
@@ -33,56 +34,116 @@ load_keys() {
     [ ! -f "$shipped/shim-ca.pem" ] || export AWS_CA_BUNDLE="$shipped/shim-ca.pem"
 }
 
-# Also lists in $traffic the bytes that each second wrote, whether to the disk or to the store.
+# watchdog PID also lists the bytes that each second wrote, whether to the disk or to the store.
 watchdog() {
-    local idle=0 before=0 counted=0 moved received sent
-    while sleep 1 && [ -d "/proc/$1" ]; do
-        if { read -r _ received && read -r _ sent; } 2>/dev/null <"/proc/$1/io"; then
+    local moved_ms was='' counted=0 moved received sent IFS=' '
+    exec 3>&- 4<&- 9>&-
+    while nap 1 || :; [ -d "/proc/$1" ]; do
+        if { read -r _ received && read -r _ sent; } <"/proc/$1/io"; then
             moved=$(((received + sent) / 1024))
-            echo $((sent - counted)) >>"$traffic" && counted=$sent
+            echo $((sent - counted)) >>"$task/traffic" && counted=$sent
         else
             moved=$(awk '{ print $14 + $15 }' "/proc/$1/stat") # a kernel without I/O accounting: CPU time
         fi
-        if [ "$moved" = "$before" ]; then idle=$((idle + 1)); else idle=0 before=$moved; fi
-        if [ "$idle" -ge "$stall_seconds" ]; then
-            : >"$io.stalled"
+        read_clock
+        [ "$moved" = "$was" ] || was=$moved moved_ms=$now_ms
+        if [ $((now_ms - ${moved_ms:=$now_ms})) -ge $((stall_seconds * 1000)) ]; then
+            echo "ERROR no data moved for $stall_seconds s"
             # If it is asked, s5cmd removes the partial files of its downloads.
-            kill -TERM "$1" && sleep 5 && kill -KILL "$1"
+            kill -TERM "$1" && nap 5 && kill -KILL "$1"
             return
         fi
-    done
+    done 2>/dev/null
 }
 
-# copy_once LIST copies each `SOURCE<tab>DESTINATION` line, and leaves in LIST those that failed.
-copy_once() {
-    run_copies "$1" && return
-    drop_copied "$1"
-    return 1
+# ask ARGUMENT...
+ask() {
+    reply=$(s5 "$@" </dev/null)
 }
 
-run_copies() {
-    awk -F "$TAB" -v part="$part_size_mb" '
-        function quoted(text) { gsub(/\047/, "\047\"\047\"\047", text); return "\047" text "\047" }
-        { print "cp --raw --part-size", part, quoted($1), quoted($2) }' "$1" >"$io.script" || return
-    s5 run "$io.script"
+# ask_each COMMAND URLS
+ask_each() {
+    local commands
+    commands=$(sift commands.awk "$1" "$2") || crash "list its requests"
+    reply=$(printf '%s\n' "$commands" | s5 run)
 }
 
+# copy_pending [FLAGS] tries once. A file counts as copied only when s5cmd has named it.
+copy_pending() {
+    [ -n "$pending" ] || return 0
+    ask_each "cp --raw${1-} --part-size $part_size_mb" "$pending"
+    drop_copied
+    [ -z "$pending" ]
+}
+
+# shellcheck disable=SC2016 # awk's
 drop_copied() {
-    awk -F "$TAB" 'FILENAME == ARGV[1] { copied[$0]; next } !(("cp " $1 " " $2) in copied)' "$io.out" "$1" >"$io.left"
-    mv "$io.left" "$1"
+    pending=$(sift 'list == 0 { said[$0]; next } !(("cp " $1 " " $2) in said)' "$reply" "$pending") ||
+        crash "count what was copied"
 }
 
+# copy_all LIST [FLAGS]
 copy_all() {
-    [ ! -s "$1" ] || persist copy_once "$1"
+    pending=$1
+    persist copy_pending "${2-}"
 }
 
-# copy SOURCE DESTINATION
-copy() {
-    persist s5 cp --raw "$1" "$2"
+# in_turn STEP... gives one s5cmd each step's commands, once those before have all copied, or found nothing to list.
+# Starting s5cmd costs more than a short task's other work.
+in_turn() {
+    # shellcheck disable=SC2094 # a FIFO
+    reply=$({ take_turns "$@" <"$job/replies" | s5 run >"$job/replies"; } 3>&1)
+    [ "$reply" = finished ]
 }
 
-# Repeats a store command while the trouble may pass. Trouble that would stop any task ends the job;
-# otherwise this fails, with the kind in $trouble and the store's words in $complaint.
+take_turns() {
+    local step
+    for step; do
+        printf '%s\n' "$step"
+        each "$step" hear_answer || { exec cat >&3; }
+    done
+    echo finished >&3
+}
+
+hear_answer() {
+    local answer
+    IFS= read -r answer || return
+    case $answer in
+    "cp "* | 'ERROR "ls '*'": no object found') ;;
+    *"fetching region failed"*) hear_answer ;; # it goes on with the default one
+    *) printf '%s\n' "$answer" >&3 && return 1 ;;
+    esac
+}
+
+# list_visible PATTERN leaves `URL SIZE ETAG MODIFIED` lines in $reply; see awk/objects.awk.
+list_visible() {
+    local status
+    ask --log trace --json ls "$1"
+    status=$?
+    reply=$(sift objects.awk "$reply") || crash "read a listing"
+    return "$status"
+}
+
+# list_all PATTERN. s5cmd leaves out the objects that are newer than this machine's clock, and says nothing of it.
+list_all() {
+    local behind waited=0
+    while persist list_visible "$1"; do
+        case $reply in
+        behind*) behind=${reply%%"$NEWLINE"*} && reply=${reply#"$behind"} behind=${behind#behind } ;;
+        *) behind=0 ;;
+        esac
+        # It reports an empty listing as an error, so one that succeeds with no object has hidden some.
+        [ -z "$reply" ] || [ "$behind" -gt "$waited" ] || return 0
+        [ "$waited" -lt 1000 ] || give_up_on_store "The worker's clock is too far behind the store's."
+        behind=$((behind > waited ? behind - waited + 2 : 5))
+        log "The worker's clock is behind the store's, which hides new objects. Waiting $behind s."
+        sleep "$behind" || crash "wait for its clock"
+        waited=$((waited + behind))
+    done
+    [ "$trouble" = absent ] && reply=''
+}
+
+# persist COMMAND... repeats it while the trouble may pass. Trouble that would stop any task ends the job.
 persist() {
     local try=1 most="$tries"
     # Giving up is cheap before the command has run, and wasteful after.
@@ -96,8 +157,7 @@ persist() {
         clock) give_up_on_store "The worker's clock is more than 15 minutes off from the store's." ;;
         esac
         [ "$try" -lt "$most" ] || give_up_on_store "Cannot reach the store: $complaint"
-        log "Will try again: $complaint"
-        pause "$try"
+        back_off "$try"
         try=$((try + 1))
     done
 }
@@ -107,17 +167,14 @@ give_up_on_store() {
     give_up "$EXIT_STORE_BEFORE" "$1 Your command did not start."
 }
 
-# Doubles up to half a minute, with jitter so that a thousand jobs do not return at once.
-pause() {
-    read_clock
-    sleep "$((1 << ($1 < 6 ? $1 - 1 : 5))).$(((now_ms / 10 + $$) % 10))"
+# back_off TRY doubles up to half a minute, with jitter so that a thousand jobs do not return at once.
+back_off() {
+    log "Will try again: $complaint"
+    nap "$((1 << ($1 < 6 ? $1 - 1 : 5))).$(((now_ms / 10 + $$) % 10))"
 }
 
 diagnose() {
-    # An absent object counts only when nothing else went wrong.
-    complaint=$(awk '/no object found$|not found$|NoSuchKey/ { absent = $0; next } !other { other = $0 }
-        END { line = other ? other : absent; sub(/^ERROR /, "", line); sub(/,? request id: .*/, "", line); print line }
-        ' "$io.err")
+    complaint=$(sift complaint.awk "$reply") || crash "read the store's answer"
     case ${complaint##*\": } in
     *ExpiredToken* | *InvalidToken*) trouble=expired ;;
     *RequestTimeTooSkewed*) trouble=clock ;;
@@ -126,18 +183,18 @@ diagnose() {
     *RequestTimeout* | *BadDigest* | *SHA256Mismatch* | *IncompleteBody* | *"code: 408"* | *"code: 429"*) trouble=passing ;;
     *"code: 403"*) if keys_expire_within 0; then trouble=expired; else trouble=denied; fi ;;
     *"no space left"* | *"quota exceeded"*) trouble=full ;;
-    *"code: 4"* | *"code: 507"* | *"permission denied"* | *" a directory"* | *"file name too long"*) trouble=refused ;;
+    *"code: 4"* | *"code: 50"[17]* | *"permission denied"* | *" a directory"* | *"name too long"*) trouble=refused ;;
     *) trouble=passing ;;
     esac
 }
 
 keys_expire_within() {
     local expiry
-    read -r _ _ expiry <"$shipped/shim-keys"
+    IFS=' ' read -r _ _ expiry <"$shipped/shim-keys"
     [ "$expiry" != never ] && [ $(($(date +%s) + $1)) -ge "$expiry" ]
 }
 
-# Turns the last store failure into a failure of the task, for the given cause.
+# fail_transfer CAUSE WORDS turns the last store failure into a failure of the task.
 fail_transfer() {
     if [ "$trouble" = full ]; then fail disk "The worker's disk is full: $complaint"; else fail "$1" "$2: $complaint"; fi
 }

@@ -1,0 +1,77 @@
+# shellcheck shell=dash disable=SC2016 # single quotes hold awk
+# Storing the outputs, and accounting for them in a manifest.
+#
+# What was found is a list of `KIND MODE SIZE URL NAME PATH HOW` lines.
+#   HOW  home: it goes to the work directory; away: it goes elsewhere; stored: a mount has stored it already
+
+MANIFEST='shim-manifest 1'
+
+store_outputs() {
+    local after found
+    case $NEWLINE$outputs in *"${NEWLINE}new$TAB.$TAB"*) ! is_fuse "$work" || each "$input_names" unlink_input ;; esac ||
+        crash "remove the links to the inputs"
+    after=$(each "$outputs" survey_or_report 2>&1) || crash "list the outputs"
+    found=$(sift outputs.awk "$workdir$TAB$records$execution/files/$TAB${cause:+failed}$TAB$wrapper" \
+        "$kept" "$before" "$after") || crash "list the outputs"
+    case $found in '!'*)
+        complaint=${found%%"$NEWLINE"*} && found=${found#"$complaint"}
+        fail output "${complaint#!}"
+        ;;
+    esac
+    disk_kb=$(du -skx "$task" 2>/dev/null)
+    disk_kb=${disk_kb%%"$TAB"*}
+    [ -z "$found" ] || upload "$found"
+    [ -n "$cause" ] || [ -z "$replaced" ] || remove_replaced "$found"
+}
+
+survey_or_report() {
+    survey "$@" || echo "Not all of ${3#./} could be listed in $2. Check its permissions."
+}
+
+# upload FOUND. Nothing goes to another place until all that belongs in the work directory is there.
+upload() {
+    local manifest home away files digester digests unstored=''
+    files=$(sift '/^f/ { print $6 }' "$1") && home=$(sift '/^f.*home$/ { print $6, $4 }' "$1") &&
+        away=$(sift '/^f.*away$/ { print $6, $4 }' "$1") && manifest=$(sift manifest.awk draft '' '' "$1") ||
+        crash "list the outputs"
+    # Should this execution die, its draft tells what it may have written.
+    save "$task/manifest" "$MANIFEST$NEWLINE$manifest$NEWLINE"
+    background save_digests in_batches "$files" md5sum
+    digester=$!
+    log "Storing the outputs."
+    start_heartbeat beat_while_uploading "$1"
+    if ! copy_all "$task/manifest$TAB$records$execution/manifest$NEWLINE$home"; then
+        unstored=$pending$NEWLINE$away
+    elif [ -n "$away" ] && check_ownership && ! copy_all "$away"; then
+        unstored=$pending
+    fi
+    stop_heartbeat
+    [ -z "$unstored" ] || fail_transfer output "An output cannot be stored"
+
+    wait "$digester" && digests=$(cat "$task/digests") &&
+        manifest=$(sift manifest.awk final "$digests" "$unstored" "$1") || crash "digest the outputs"
+    [ -n "$cause" ] || [ "$(count "$manifest")" -eq "$(count "$1")" ] || crash "account for every output"
+    save "$task/manifest" "$MANIFEST$NEWLINE${manifest:+$manifest$NEWLINE}"
+    store_modes "$manifest"
+    check_ownership
+}
+
+# store_modes MANIFEST. Objects have no mode, and an empty directory has no object. A later task that takes these
+# as inputs finds them in a small manifest beside them.
+store_modes() {
+    local modes copies
+    modes=$(sift modes.awk "$1") || crash "list the outputs' modes"
+    [ -n "$modes" ] || return 0
+    save "$task/modes" "$MANIFEST$NEWLINE$modes$NEWLINE"
+    copies=$(sift mode_homes.awk "$task/modes$TAB$workdir$TAB$execution" "$outputs" "$modes") ||
+        crash "list the outputs' modes"
+    copy_all "$copies" || fail_transfer output "The outputs' modes cannot be stored"
+}
+
+# remove_replaced FOUND: what earlier executions stored goes only now, when all that replaces it is safe.
+remove_replaced() {
+    local stale
+    stale=$(sift 'list == 0 { found[$4]; next } !($0 in found)' "$1" "$replaced") || crash "list the earlier outputs"
+    [ -z "$stale" ] || persist ask_each "rm --raw" "$stale" || [ "$trouble" = absent ] ||
+        fail_transfer output "An earlier output cannot be deleted"
+}

@@ -1,0 +1,55 @@
+# shellcheck shell=dash
+# Every variable that the parts of the bootstrap share, but for the four that store.sh answers in.
+
+# Places
+shipped=$PWD                              # what HTCondor brought
+library=$shipped/shim-lib
+job=${_CONDOR_SCRATCH_DIR:-$PWD}/shim-job
+task=$job/task
+plan='' work=''
+
+# From the plan, for the whole job
+token=''          # of the batch
+notes=''          # the start of every note's address
+quoted_notes=''   # the same, quoted for a line of s5cmd's; and so on below
+pack=1            # tasks in a job
+task_count=1      # tasks in the batch
+s5cmd=''          # its path
+runtime=''        # docker, apptainer or any; nothing for a task with no image
+staging=''        # fetch, mount or auto
+mounts=''         # see worker.sh
+worker_cache=''   # a directory that outlives jobs
+cache_limit_kb=0 part_size_mb=0 tries=1 stall_seconds=0 memory_retries=0
+
+# From the plan, for one task
+workdir=''
+markers='' quoted_markers='' # the prefix of the markers
+records='' quoted_records='' # the prefix of the executions' records
+workdir_at=''     # where the working directory must appear
+cwd=''            # where the command starts
+command=''        # shell code that exports its variables and becomes it
+time_limit=0      # seconds; 0 for none
+retries=0
+export_keys=''    # `yes`, or nothing
+wrapper=''        # `yes` if the command is an engine's wrapper, which writes markers of its own
+places='' input_names='' input_bytes=0 # see inputs.sh
+outputs=''        # see survey.sh
+kept=''           # addresses that a failure must not overwrite; the work directory's stands for all in it
+replaced=''       # addresses of earlier executions' files, which a success deletes
+
+# What worker.sh learns
+host='' slot_memory_mb=0 slot_disk_kb=0
+namespace=''      # the command that gives a task the right to mount
+secrets=''        # the file that has this job's
+tag=''            # see command.sh
+job_pid='' task_pid=''
+
+# The execution
+index='' execution=''
+owner='' owned_ms=0          # whom `.command.begin` named, and when it was last seen to be this execution
+command_failures=0 memory_failures=0
+mounted=''                   # `PID PATH` for each FUSE mount
+before=''                    # what the command found in the places whose changes are outputs
+started='' heartbeat_pid=''
+state=queued cause='' reason='' exit_code=''
+begun_ms=0 phase='' phase_began_ms=0 fetch_ms=0 run_ms=0 upload_ms=0 disk_kb=0

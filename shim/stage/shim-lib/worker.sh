@@ -1,0 +1,87 @@
+# shellcheck shell=dash
+# What the worker gave the job: its image's utilities, its slot, and the absolute paths that were asked for.
+#
+# $mounts has `KIND PATH` lines. KIND is scratch, site, read-write or read-only.
+
+# prepare_job JOB
+prepare_job() {
+    local settings learnt uuid
+    require awk cat chmod cp date dd du find head ln ls md5sum mkdir mkfifo mv readlink rm setsid sleep stat touch tr
+    mkdir -m 700 "$job" && mkfifo "$job/status" "$job/replies" || cannot_write "$job"
+    # shellcheck disable=SC2094 # a FIFO cannot be opened for reading until it has a writer
+    exec 7<>"$job/status" 8<"$job/status" 7>&-
+    settings=$(read_plan job all) && eval "$settings" && read -r uuid </proc/sys/kernel/random/uuid ||
+        crash "read the plan"
+    tag=$((0x${uuid%%-*} % 1000000000 + 1000000000)) secrets=shim-secrets
+    [ ! -e "$secrets-$1" ] || secrets=$secrets-$1
+    [ -x "$s5cmd" ] || chmod +x "$s5cmd" || give_up "$EXIT_MOUNT" "The worker has no s5cmd at $s5cmd."
+    check_abilities
+    check_container
+    each "$mounts" check_mount
+    choose_staging
+    choose_cache
+    learnt=$(describe_slot) || crash "read the machine's ad"
+    save "$job/settings" "$settings$NEWLINE$learnt
+        tag=$tag job_pid=$$ secrets=$secrets staging=$staging worker_cache=$worker_cache$NEWLINE"
+}
+
+require() {
+    local utility missing=''
+    for utility; do
+        command -v "$utility" >/dev/null || missing="$missing $utility"
+    done
+    [ -z "$missing" ] || give_up "$EXIT_IMAGE" "The image lacks:$missing. Add them to it, or add BusyBox."
+}
+
+# A BusyBox can be built with the name of a utility and without these options.
+check_abilities() {
+    local lack=''
+    [ "$(find /proc/self -prune -print0 | tr '\0' .)" = /proc/self. ] || lack="find -print0"
+    [ "$(stat -L -c %F "$job")" = directory ] || lack="stat -c"
+    [ -n "$(tag_process && list_tagged)" ] || lack="limit on file locks in its shell's ulimit"
+    [ -z "$lack" ] || give_up "$EXIT_IMAGE" "The image has no $lack. Add a complete BusyBox to it."
+}
+
+# A worker that does not take the job for Apptainer's would run the command on its own system, and say nothing.
+check_container() {
+    [ "$runtime" != apptainer ] || [ -n "${APPTAINER_CONTAINER-}${SINGULARITY_CONTAINER-}" ] || [ -d /.singularity.d ] ||
+        give_up "$EXIT_IMAGE" "This worker started the job outside its image. Use --runtime any, or tell the pool's staff."
+}
+
+# Prints settings for the record, from the ad that HTCondor gives a job. Only plain values are taken.
+describe_slot() {
+    local name
+    read -r name </proc/sys/kernel/hostname
+    case $name in *[!A-Za-z0-9._-]*) name=unknown ;; esac
+    echo "host=$name"
+    [ ! -r "${_CONDOR_MACHINE_AD-}" ] || awk '
+        /^Machine = "[A-Za-z0-9._-]+"$/ { print "host=" $3 }
+        /^Memory = [0-9]+$/ { print "slot_memory_mb=" $3 }
+        /^Disk = [0-9]+$/ { print "slot_disk_kb=" $3 }' "$_CONDOR_MACHINE_AD"
+}
+
+# check_mount KIND PATH. HTCondor skips a mount that it cannot make, and says nothing.
+check_mount() {
+    local found
+    case $1 in
+    scratch)
+        case $2 in /tmp | /tmp/* | /var/tmp | /var/tmp/*) mkdir -p "$2" ;; *) mount_options "$2" >/dev/null ;; esac &&
+            [ -w "$2" ] && found=$(ls -A "$2") && [ -z "$found" ]
+        ;;
+    site) [ -e "$2" ] ;;
+    read-write) [ -e "$2" ] && options_below "$2" >/dev/null ;;
+    read-only) [ -e "$2" ] && found=$(options_below "$2") && [ "${found%%,*}" = ro ] ;;
+    esac || give_up "$EXIT_MOUNT" \
+        "This worker did not provide $2 as a $1 mount. Run \`shim doctor\`, or bring the data with -i."
+}
+
+# mount_options PATH fails if that is not a mount point.
+mount_options() {
+    path=$1 awk '{ gsub(/\\040/, " ", $5) } $5 == ENVIRON["path"] { options = $6 }
+        END { if (!options) exit 1; print options }' /proc/self/mountinfo
+}
+
+# options_below PATH: those of the nearest mount point at or above it, other than /.
+options_below() {
+    [ -n "$1" ] && { mount_options "$1" || options_below "${1%/*}"; }
+}

@@ -1,0 +1,98 @@
+"""What a release stored still opens, and what a release offered is still there."""
+
+import gzip
+import json
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+import shim
+from shim.backends.local.queue import Queue
+from shim.stage.jobdir import StateDirectory
+from tests.support import surface
+from tests.support.bucket import Bucket
+
+DATA = Path(__file__).parents[1] / "data"
+SURFACE = DATA / "public-surface.txt"
+# Each file has what the commit of its name stored for a real run, and for one under way on the local backend.
+RELEASES = sorted((DATA / "releases").glob("*.json"))
+TABLE = "name,code\na,0\nb,0\n"
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.stem)
+def release(request):
+    return json.loads(request.param.read_text())
+
+
+@pytest.fixture
+def old_store(release, s3, scheduler, monkeypatch):
+    with suppress(s3.exceptions.BucketAlreadyOwnedByYou):
+        s3.create_bucket(Bucket="released")
+    store = Bucket(s3, "released")
+    for key in store.keys():
+        store.delete(key)
+    for key, text in release["objects"].items():
+        store.put(key, gzip.compress(text.encode()) if "/submission." in key else text)
+    monkeypatch.setenv("SHIM_ROOT", "s3://released/runs")
+    return store
+
+
+def test_a_released_run_opens_with_every_command(old_store, cli, tmp_path):
+    def printed(*words, status=0):
+        code, out, err = cli(*words)
+        assert code == status, err
+        return out
+
+    states = [json.loads(line) for line in printed("status", "old", "--json").splitlines()]
+    assert [(s["task"], s["state"], s["exit_code"]) for s in states] == [
+        ("a", "succeeded", 0),
+        ("b", "succeeded", 0),
+        ("task", "failed", 7),
+    ]
+    assert printed("wait", "old/a") == printed("logs", "old/a") == printed("logs", "old/a", "--all") == "said a\n"
+    assert "Exited 7." in printed("why", "old")
+    assert json.loads(printed("list", "--json"))["succeeded"] == 2
+    assert len(printed("stats", "old", "--csv").splitlines()) == 4
+    printed("stats", "old", "--html", "report.html")
+    printed("fetch", "old")
+    assert ((tmp_path / "old/a/out/n").read_text(), (tmp_path / "old/a/out/n").stat().st_mode & 0o100) == (
+        "in\n",
+        0o100,
+    )
+    printed("cancel", "old")
+    printed("clean", "old")
+    assert old_store.keys() == ["in"]
+
+
+def test_a_released_run_is_not_run_again(release, old_store, cli, scheduler, tmp_path):
+    (tmp_path / "t.csv").write_text(TABLE)
+    code, _, said = cli(*release["command"])
+    assert (code, said.splitlines()[0], scheduler.submitted) == (0, "Already done: a, b", [])
+    assert shim.Executor().attach("old/a")[0].result().outputs["out/n"] == "s3://released/runs/old/a/out/n"
+    assert cli("retry", "old", "--detach")[0] == 0
+    assert [jobs.count for jobs in scheduler.submitted] == [1]
+
+
+def test_a_released_state_directory_opens(release, tmp_path):
+    directory = StateDirectory(tmp_path).jobs("token")
+    for name, text in release["job directory"].items():
+        (directory.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory.path / name).write_text(text)
+    queue = Queue(directory)
+    assert (queue.order().jobs.count, queue.progress().next_job, queue.queued()[0].view.phase.name) == (1, 1, "RUNNING")
+    assert directory.read_grant()[0]["AWS_REGION"] == "us-east-1"
+
+
+def test_the_public_surface_only_grows(old_store, cli):
+    found = surface.names()
+    for words in (["status", "old"], ["why", "old"], ["list"], ["stats", "old"], ["doctor", "--no-probe"]):
+        for line in cli(*words, "--json")[1].splitlines():
+            found |= surface.json_fields(f"json {words[0]}", json.loads(line))
+    found |= surface.json_fields(
+        "json dry run", json.loads(cli("run", "--dry-run", "--json", "--image=a", "--", "b")[1])
+    )
+    found |= {f"csv stats {column}" for column in cli("stats", "old", "--csv")[1].splitlines()[0].split(",")}
+    recorded = set(SURFACE.read_text().splitlines())
+    assert recorded - found == set(), "programs may rely on these"
+    assert found - recorded == set(), f"if these are meant to be kept for ever, add them to {SURFACE.name}"
