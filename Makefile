@@ -24,12 +24,13 @@ demo: install ## Run one task in a sandbox, and stop the sandbox
 test: install ## Run the tests; ARGS goes to pytest
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup $(ARGS)
 
-lint: install ## Check style, types and shell scripts
+lint: install ## Check style, types, layers and shell scripts
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-cache
 	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run ':!*/shim-lib/*' '*/job/aws' | xargs -0 $(BIN)/shellcheck
-	$(BIN)/shellcheck --check-sourced shim/stage/bootstrap.sh shim/stage/shim-lib/launch.sh
+	$(BIN)/shellcheck --check-sourced shim/job/bootstrap.sh shim/job/shim-lib/launch.sh
 
 bench: install ## Measure the shim's overhead
 	$(BIN)/python -m benchmarks $(ARGS)

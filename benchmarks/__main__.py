@@ -1,9 +1,12 @@
 """`make bench`: each measurement beside its baseline, as a Markdown table."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import click
 
 from benchmarks import scheduling, transfers
-from benchmarks.bench import own_sandbox
+from benchmarks.bench import export, own_sandbox, using
 
 MEASUREMENTS = {
     measure.__name__: measure
@@ -20,13 +23,22 @@ MEASUREMENTS = {
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(MEASUREMENTS)))
-def main(names: tuple[str, ...]) -> None:
+@click.option("--beside", metavar="COMMIT", help="Measure that commit too, in the same run.")
+def main(names: tuple[str, ...], beside: str | None) -> None:
     """Run the named measurements, or all of them."""
     with own_sandbox(cpus=4) as bench:
+        bench = replace(bench, other=export(beside, bench.directory()) if beside else None)
         click.echo("| Work | shim | Baseline | Ratio |\n|---|---|---|---|")
-        for name in names or MEASUREMENTS:
-            for row in MEASUREMENTS[name](bench):
-                click.echo(f"| {' | '.join(row)} |")
+        for measure in map(MEASUREMENTS.get, names or MEASUREMENTS):
+            _print(measure(bench))
+            if bench.other and measure is not scheduling.no_ops:  # which gives the other commit its turns itself
+                with using(bench.other):
+                    _print(measure(bench), f" ({beside})")
+
+
+def _print(rows: Iterable[scheduling.Row], whose: str = "") -> None:
+    for work, *figures in rows:
+        click.echo(f"| {' | '.join([work + whose, *figures])} |")
 
 
 main()

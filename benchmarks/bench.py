@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 from shim import sandbox as sandboxes
 from shim.sandbox import Options, Sandbox, host
 
-SHIM = (sys.executable, "-m", "shim")
+SHIM = (sys.executable, "-P", "-m", "shim")
 
 
 class Cost(NamedTuple):
@@ -26,6 +27,7 @@ class Cost(NamedTuple):
 @dataclass(frozen=True)
 class Bench:
     sandbox: Sandbox
+    other: Path | None = None  # the source of another commit, to measure beside this one
 
     @property
     def image(self) -> str:
@@ -70,6 +72,19 @@ def cost(*words: object) -> Cost:
     if status:
         sys.exit(f"{' '.join(map(str, words))} failed:\n{said[-2000:]}")
     return Cost(time.monotonic() - began, usage.ru_maxrss / 1024)
+
+
+@contextmanager
+def using(source: Path) -> Iterator[None]:
+    """Meanwhile, the `shim` command is the one of that source tree."""
+    with patch.dict(os.environ, PYTHONPATH=str(source)):
+        yield
+
+
+def export(commit: str, into: Path) -> Path:
+    output("git", "archive", f"--output={into / 'source.tar'}", commit)
+    output("tar", "-xf", into / "source.tar", "-C", into)
+    return into
 
 
 @contextmanager

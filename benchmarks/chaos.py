@@ -13,10 +13,10 @@ from pathlib import Path
 import click
 
 from benchmarks.bench import SHIM, Bench, new_name, output, own_sandbox
-from shim.run.ledger import Ledger, Placement
+from shim.formats.keys import RunKeys
 from shim.settings import load_settings
 from shim.store.client import Store
-from shim.workdir.keys import RunKeys
+from shim.track.run_index import RunIndex, SubmittedTask
 from tests.support.condor import first_schedd
 from tests.support.proxy import Proxy, hang_up, refuse
 from tests.support.waiting import eventually
@@ -34,7 +34,7 @@ class Chaos:
         self.inputs = {f"t{n}": self.random.randbytes(self.random.randrange(200_000)) for n in range(count)}
         self.codes = {task: 3 if number % 20 == 0 else 0 for number, task in enumerate(self.inputs)}
         self.faults: Counter[str] = Counter()
-        self.ledger = Ledger(Store(load_settings()), RunKeys(load_settings().required_root, self.name))
+        self.run_index = RunIndex(Store(load_settings()), RunKeys(load_settings().required_root, self.name))
         self.log = (self.directory / "launchers.log").open("w")
         self.launcher = self.start(self.prepare())
 
@@ -97,12 +97,12 @@ class Chaos:
         eventually(lambda: _try("condor_q", "-totals"))  # the schedd may still be down from the last kill
         self.start(["wait", self.name]).wait(timeout=DEADLINE_SECONDS)
 
-    def placements(self) -> list[Placement]:
-        self.ledger.refresh()
-        return [placement for placed in self.ledger.placements.values() for placement in placed]
+    def submitted_tasks(self) -> list[SubmittedTask]:
+        self.run_index.refresh()
+        return [submitted for placed in self.run_index.submitted_tasks.values() for submitted in placed]
 
     def ever_ended(self) -> set[str]:
-        return {placement.entry.name for placement in self.placements() if placement.has_ended}
+        return {submitted.entry.name for submitted in self.submitted_tasks() if submitted.has_ended}
 
     def audit(self) -> dict[str, int]:
         statuses = {s["task"]: s for s in map(json.loads, output(*SHIM, "status", self.name, "--json").splitlines())}
@@ -133,10 +133,10 @@ class Chaos:
         # A schedd that is killed as it retires a job writes that same job to its history twice.
         click.echo(f"{len(history)} history entries, of {len(set(history))} distinct jobs")
         jobs = Counter(entry.rpartition(" ")[0] for entry in set(history))
-        superseded = (p for p in self.placements() if p is not self.ledger.current[p.entry.name])
+        superseded = (p for p in self.submitted_tasks() if p is not self.run_index.current[p.entry.name])
         early = (p for p in superseded if not any(note.state == "failed" for note in p.notes))
         assert len(jobs) >= len(self.codes), "the history is incomplete"
-        return sum(jobs[f"{p.filed.token} {p.job}"] for p in early) + jobs.total() - len(jobs)
+        return sum(jobs[f"{p.batch.token} {p.job}"] for p in early) + jobs.total() - len(jobs)
 
 
 def _try(*words: str) -> str:

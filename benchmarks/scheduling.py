@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.bench import SHIM, Bench, cost, new_name, output
+from benchmarks.bench import SHIM, Bench, cost, new_name, output, using
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 Row = tuple[str, str, str, str]
 """The work, what the shim took, what the baseline took, and the ratio."""
 
+REUSING_CLAIMS = "request_disk = 2G"  # by default a slot is cut to one job's disk, and the next job does not fit it
 NEVER_MATCH = ("--submit-key", "requirements=false")
 
 
@@ -44,8 +45,8 @@ def _bare_description(bench: Bench, count: int, extra: str = "") -> Path:
     return description
 
 
-def _bare_jobs(bench: Bench, count: int) -> float:
-    description = _bare_description(bench, count)
+def _bare_jobs(bench: Bench, count: int, extra: str = "") -> float:
+    description = _bare_description(bench, count, extra)
     seconds = (
         cost("condor_submit", description).seconds + cost("condor_wait", description.with_name("events.log")).seconds
     )
@@ -67,18 +68,29 @@ def no_ops(bench: Bench) -> Iterator[Row]:
     def with_shim(count: int, *flags: object) -> float:
         return _then_drain(cost(*bench.run_words(new_name(), count, *flags), "--", "true").seconds)
 
+    def with_other(count: int, *flags: object) -> float:
+        with using(bench.other):
+            return with_shim(count, *flags)
+
     with_shim(1)  # the first job pulls the image, and the first run installs s5cmd
-    bare, single, packed = in_turn(
-        lambda: _bare_jobs(bench, 24), lambda: with_shim(24), lambda: with_shim(200, "--pack", 50)
+    bare, reusing, single, packed, *others = in_turn(
+        lambda: _bare_jobs(bench, 24),
+        lambda: _bare_jobs(bench, 24, REUSING_CLAIMS),
+        lambda: with_shim(24),
+        lambda: with_shim(200, "--pack", 50),
+        *([lambda: with_other(24), lambda: with_other(200, "--pack", 50)] if bench.other else []),
     )
-    yield "24 no-op tasks", f"{single:.1f} s", f"{bare:.1f} s", f"{single / bare:.2f} times the time"
-    rate, bare_rate = 200 / packed, 24 / bare
-    yield (
-        "200 no-op tasks, `--pack 50`",
-        f"{rate:.1f} a second",
-        f"{bare_rate:.1f} a second",
-        f"{rate / bare_rate:.1f} times the rate",
-    )
+    baselines = [("bare jobs", bare, 24 / bare), ("bare jobs that reuse their claims", reusing, 24 / reusing)]
+    baselines += [("the other commit", others[0], 200 / others[1])] if others else []
+    for what, seconds, rate in baselines:
+        yield (
+            f"24 no-op tasks, beside {what}",
+            f"{single:.1f} s",
+            f"{seconds:.1f} s",
+            f"{single / seconds:.2f} times the time",
+        )
+        rates = (f"{each:.1f} a second" for each in (200 / packed, rate))
+        yield f"200 no-op tasks, `--pack 50`, beside {what}", *rates, f"{200 / packed / rate:.2f} times the rate"
 
 
 def queueing(bench: Bench) -> Iterator[Row]:

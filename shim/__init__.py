@@ -11,12 +11,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shim.errors import InvalidInputError, SchedulerError, ShimError, StoreError
-    from shim.run.executor import Executor
-    from shim.run.job import Job, Result, TaskFailedError, as_completed
-    from shim.run.status import Status
-    from shim.task import Input, Mount, Output, Task
-    from shim.workdir.states import Cause, State
+    from shim.api import (
+        Cause,
+        Executor,
+        Input,
+        InvalidInputError,
+        Job,
+        Mount,
+        Output,
+        Result,
+        Run,
+        SchedulerError,
+        ShimError,
+        State,
+        Status,
+        StoreError,
+        Task,
+        TaskFailedError,
+        as_completed,
+        docker_task,
+        doctor,
+        read_tasks,
+        write_settings,
+    )
 
 __all__ = [
     "Cause",
@@ -27,6 +44,7 @@ __all__ = [
     "Mount",
     "Output",
     "Result",
+    "Run",
     "SchedulerError",
     "ShimError",
     "State",
@@ -35,14 +53,14 @@ __all__ = [
     "Task",
     "TaskFailedError",
     "as_completed",
+    "docker_task",
+    "doctor",
+    "read_tasks",
+    "write_settings",
 ]
-
-_LIGHTEST_FIRST = ("errors", "workdir.states", "task", "run.status", "run.job", "run.executor")
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for module in _LIGHTEST_FIRST:
-            if found := getattr(import_module(f"shim.{module}"), name, None):
-                return found
+        return getattr(import_module("shim.api"), name)
     raise AttributeError(f"module 'shim' has no attribute {name!r}")

@@ -45,6 +45,10 @@ def configure(log_format: Literal["text", "json"], level: str) -> None:
     _output.format, _output.level = log_format, logging.getLevelNamesMapping()[level.upper()]
 
 
+def is_logging_json() -> bool:
+    return _output.format == "json"
+
+
 def _mask(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
     return {key: MASK if looks_secret(key) else masked(v) if isinstance(v, str) else v for key, v in event.items()}
 

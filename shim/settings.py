@@ -14,9 +14,9 @@ from pydantic import AfterValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from shim.errors import InvalidInputError, did_you_mean
+from shim.readers.documents import read_document
 from shim.task import Runtime, names
 from shim.task.base import Frozen, explain
-from shim.task.files import read_document
 from shim.task.site_keys import SiteKeys, layered
 from shim.task.units import MIB, Duration, Size
 

@@ -4,13 +4,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import Protocol
+from typing import Annotated, Protocol
 
-from shim.stage.jobdir import CA_BUNDLE, KEYS, LIBRARY, PLAN, SECRETS
-from shim.stage.plan import jobs_per_plan
-from shim.stage.shape import Shape
-from shim.workdir.keys import RunKeys
-from shim.workdir.states import Cause
+from pydantic import Field
+
+from shim.formats.keys import RunKeys
+from shim.formats.states import Cause
+from shim.job.directory import CA_BUNDLE, KEYS, LIBRARY, PLAN, SECRETS
+from shim.job.plan import jobs_per_plan
+from shim.job.requirements import JobRequirements
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class JobSet:
 
     run: RunKeys
     token: str
-    shape: Shape
+    needs: Annotated[JobRequirements, Field(alias="shape")]  # as the local backend has stored it
     count: int
     pack: int
     directory: Path
@@ -88,7 +90,7 @@ class Backend(Protocol):
 
     def address(self) -> Address: ...
 
-    def admit(self, shape: Shape) -> Shape:
+    def admit(self, needs: JobRequirements) -> JobRequirements:
         """Fit a shape to the machines there are, or refuse it with the reason."""
 
     def submit(self, jobs: JobSet) -> None: ...

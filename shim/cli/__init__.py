@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from shim.errors import NOT_THE_COMMAND, ShimError
+from shim.api import NOT_THE_COMMAND, ShimError
 
 COMMANDS = {
     "run": "Run a task, or one task for each row of a table.",

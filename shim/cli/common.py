@@ -3,16 +3,11 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from shim.errors import InvalidInputError
-
-if TYPE_CHECKING:
-    from shim.run.run import Run
-    from shim.run.status import Status
-    from shim.settings import Settings
+from shim import api
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -49,46 +44,38 @@ pool_options = options(
 POOL_SETTINGS = ("profile", "backend", "pool", "schedd", "submit_anyway")
 
 
-def settings_from(**flags: Any) -> "Settings":
-    from shim import logs
-    from shim.settings import load_settings
-
-    settings = load_settings(**flags)
-    logs.configure(settings.log_format, settings.log_level)
+def take_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    """The pool's options, taken out of `flags`. Messages are from now on written as the settings say."""
+    settings = {name: flags.pop(name) for name in POOL_SETTINGS}
+    api.configure(**settings)
     return settings
 
 
-def take_settings(flags: dict[str, Any]) -> "Settings":
-    """The settings, with the pool's options taken out of `flags`."""
-    return settings_from(**{name: flags.pop(name) for name in POOL_SETTINGS})
-
-
-def given(flags: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value not in (None, ())}
+@contextmanager
+def executor(**settings: Any) -> Iterator["api.Executor"]:
+    api.configure(**settings)
+    pool = api.Executor(**settings)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False)
 
 
 @contextmanager
-def existing_run(address: str, settings: "Settings") -> Iterator[tuple["Run", list[str]]]:
-    """A run as it stands now, and the names of the tasks that the address selects."""
-    from shim.run.run import Run, split_address
-    from shim.run.services import Services
-
-    name, task = split_address(address)
-    with Services(settings) as services:
-        run = Run(services, name)
-        run.look()
-        yield run, run.tracker.select(task)
+def existing_run(address: str, **settings: Any) -> Iterator["api.Run"]:
+    with executor(**settings) as pool:
+        yield pool.open(address)
 
 
-def print_json(statuses: Iterable["Status"]) -> None:
-    click.echo("".join(json.dumps(status.as_dict()) + "\n" for status in statuses), nl=False)
+def print_json(rows: Iterable[dict[str, Any]]) -> None:
+    click.echo("".join(json.dumps(row) + "\n" for row in rows), nl=False)
 
 
-def with_submit_keys(keys: Any, flags: Iterable[str]) -> dict[str, str]:
-    """A task's submit keys, with those of --submit-key layered on top."""
-    from shim.task.site_keys import layered
+def print_statuses(statuses: Iterable["api.Status"]) -> None:
+    print_json(status.as_dict() for status in statuses)
 
-    pairs = [flag.partition("=") for flag in flags]
-    if not isinstance(keys, dict) or not all(has_value for _, has_value, _ in pairs):
-        raise InvalidInputError("A submit key has no value. Write --submit-key KEY=VALUE, or in a file, KEY: VALUE.")
-    return layered(keys, *({key.strip(): value.strip()} for key, _, value in pairs))
+
+def print_logs(chunks: Iterable[tuple[str, bytes]]) -> None:
+    """A task's stdout to stdout, and its stderr to stderr, byte for byte."""
+    for stream, chunk in chunks:
+        click.echo(chunk, nl=False, err=stream == "err")

@@ -1,14 +1,12 @@
 """`shim doctor`"""
 
-import json
-from collections import Counter
-from dataclasses import asdict
+from contextlib import suppress
 from typing import Any
 
 import click
 
+from shim import api
 from shim.cli import common
-from shim.errors import InvalidInputError
 
 _COLOURS = {"ok": "green", "note": "yellow", "failed": "red"}
 
@@ -30,23 +28,15 @@ def command(image: str, wait: str, no_probe: bool, as_json: bool, **flags: Any) 
 
     The exit status is 1 if a check failed. A note tells of something optional.
     """
-    from shim.cli.wording import printable
-    from shim.logs import log
-    from shim.run.doctor import Grade, Probe, examine
-    from shim.task.units import parse_duration
-
-    try:
-        probe = None if no_probe else Probe(image, parse_duration(wait))
-    except ValueError as error:
-        raise InvalidInputError(f"--wait: {error}") from None
-    grades: Counter[Grade] = Counter()
-    for finding in examine(lambda: common.settings_from(**flags), probe):
-        grades[finding.status] += 1
+    with suppress(api.ShimError):  # the first finding tells of it
+        api.configure(**flags)
+    failures = 0
+    for finding in api.doctor(None if no_probe else image, wait=wait, **flags):
+        failures += finding["status"] == "failed"
         if as_json:
-            click.echo(json.dumps(asdict(finding)))
+            common.print_json([finding])
         else:
-            grade = click.style(f"{finding.status:<8}", fg=_COLOURS.get(finding.status))
-            click.echo(f"{grade}{finding.check:<19}{printable(finding.detail)}")
-    failures = grades[Grade.FAILED]
-    log.info(f"{failures} of the checks failed." if failures else "No check failed.")
+            grade = click.style(f"{finding['status']:<8}", fg=_COLOURS.get(finding["status"]))
+            click.echo(f"{grade}{finding['check']:<19}{api.printable(finding['detail'])}")
+    api.log.info(f"{failures} of the checks failed." if failures else "No check failed.")
     return int(bool(failures))

@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from shim.cli import common
-from shim.errors import InvalidInputError, some_of
 
 
 @click.command("fetch")
@@ -18,23 +17,9 @@ def command(address: str, directory: Path | None, profile: str | None, as_json: 
 
     When several tasks are selected, each gets a subdirectory.
     """
-    from shim.logs import log
-    from shim.run.results import fetch
-    from shim.workdir.states import State
-
-    with common.existing_run(address, common.settings_from(profile=profile)) as (run, tasks):
-        statuses = run.statuses(tasks, most_reasons=0)
-        ended = [status for status in statuses if status.state.is_final]
-        if not ended:
-            raise InvalidInputError(f"Nothing of {address} has ended yet. Use `shim wait {run.name}` first.")
-        home = directory or Path(run.name)
-        is_flat = len(tasks) == 1 and (directory or len(run.tracker.ledger.current) == 1)
-        files = fetch(run.tracker, {status.task: home if is_flat else home / status.task for status in ended})
-    if failed := [status.task for status in ended if status.state is not State.SUCCEEDED]:
-        log.warning(f"The files of tasks that did not succeed may be partial: {some_of(failed)}")
-    if len(ended) < len(statuses):
-        log.warning(f"{len(statuses) - len(ended)} of the tasks have not ended, and were left out.")
-    log.info(f"Fetched and verified {len(files)} {'file' if len(files) == 1 else 'files'} in {home}.")
+    with common.existing_run(address, profile=profile) as run:
+        ended = [status for status in run.statuses(most_reasons=0) if status.state.is_final]
+        run.fetch(directory)
     if as_json:
-        common.print_json(ended)
+        common.print_statuses(ended)
     return 0

@@ -6,14 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Protocol
 
+from shim import api
+from shim.api import State, Status, format_duration, log
 from shim.cli import wording
-from shim.errors import SchedulerError
-from shim.logs import log
-from shim.run.activity import SCREENFUL, activities
-from shim.run.run import Run
-from shim.run.status import Status
-from shim.task.units import format_duration
-from shim.workdir.states import State
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -28,13 +23,13 @@ class Display(Protocol):
     def show(self, statuses: dict[str, Status], changed: Sequence[Status]) -> None: ...
 
 
-def watch(run: Run, tasks: Sequence[str]) -> list[Status]:
+def watch(run: "api.Run") -> list[Status]:
     """Wait for the tasks to end, and return their final statuses."""
-    statuses = {status.task: status for status in run.statuses(tasks)}
+    statuses = {status.task: status for status in run.statuses()}
     said = {name: _gist(status) for name, status in statuses.items() if status.state.is_final}
     silence = _Silence(run)
     with _display(run) as display:
-        for latest in run.follow(tasks):
+        for latest in run.follow():
             statuses.update((status.task, status) for status in latest)
             changed = [status for status in latest if said.get(status.task) != _gist(status)]
             said.update((status.task, _gist(status)) for status in changed)
@@ -48,8 +43,8 @@ def _gist(status: Status) -> tuple[State, str | None]:
 
 
 @contextmanager
-def _display(run: Run) -> Iterator[Display]:
-    if not sys.stderr.isatty() or run.tracker.services.settings.log_format == "json":
+def _display(run: "api.Run") -> Iterator[Display]:
+    if not sys.stderr.isatty() or api.is_logging_json():
         yield _Lines()
         return
     live = _Live(run)
@@ -75,7 +70,7 @@ class _Lines:
 
 
 class _Live:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: "api.Run") -> None:
         from rich.console import Console
         from rich.live import Live
 
@@ -91,9 +86,11 @@ class _Live:
         self._summary = [wording.counts(statuses.values())]
         self._failures = list(wording.failures(statuses.values()))
         under_way = [status for status in statuses.values() if not status.state.is_final]
-        self._rows = sorted(under_way, key=lambda s: (s.state is not State.HELD, s.state is State.QUEUED))[:SCREENFUL]
+        self._rows = sorted(under_way, key=lambda s: (s.state is not State.HELD, s.state is State.QUEUED))[
+            : api.SCREENFUL
+        ]
         if (now := time.monotonic()) >= self._ask_at:
-            self._activities = activities(self._run.tracker, self._rows)
+            self._activities = api.activities(self._run, self._rows)
             self._ask_at = now + max(ACTIVITY_SECONDS, 10 * (time.monotonic() - now))
 
     def __rich__(self) -> "RenderableType":
@@ -106,7 +103,7 @@ class _Live:
         for status in self._rows:
             busy = self._activities.get(status.task, "") if status.state is State.RUNNING else ""
             cells = (f"  {status.task}", status.state, wording.age(status), status.host or "", status.reason or busy)
-            rows.add_row(*(Text(wording.printable(cell)) for cell in cells), style="yellow" if status.reason else "")
+            rows.add_row(*(Text(api.printable(cell)) for cell in cells), style="yellow" if status.reason else "")
         heading = "   ".join([self._run.name, format_duration(time.monotonic() - self._began), *self._summary])
         return Group(Text(heading, "bold"), rows, *(Text(f"  {line}", "red") for line in self._failures))
 
@@ -114,7 +111,7 @@ class _Live:
 class _Silence:
     """Says why nothing is happening, at ever longer intervals."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: "api.Run") -> None:
         self._run = run
         self._since, self._patience = time.monotonic(), FIRST_EXPLANATION_SECONDS
 
@@ -126,9 +123,9 @@ class _Silence:
             return
         self._patience += min(3600, 3 * self._patience)
         if all(status.state is State.QUEUED for status in pending):
-            with suppress(SchedulerError):  # the poll has already warned of it
-                log.info(f"Queued for {wording.age(pending[0])}. {self._run.explain_idle(pending[0].task)}")
+            with suppress(api.SchedulerError):  # the poll has already warned of it
+                log.info(f"Queued for {wording.age(pending[0])}. {api.explain_idle(self._run, pending[0].task)}")
         elif not sys.stderr.isatty():
             log.info(f"Still {wording.counts(pending)} after {format_duration(quiet_for)} more.")
-            for task, words in activities(self._run.tracker, pending).items():
-                log.info(wording.printable(f"  {task}: {words}"))
+            for task, words in api.activities(self._run, pending).items():
+                log.info(api.printable(f"  {task}: {words}"))

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from shim.cli import common
+from shim.cli.outcome import report_detached, wait_and_report
 
 
 @click.command("retry")
@@ -17,8 +18,6 @@ from shim.cli import common
 @common.json_option
 def command(address: str, pack: int | None, detach: bool, as_json: bool, **flags: Any) -> int:
     """Run again what failed, was cancelled or has changed, from the stored record alone."""
-    from shim.cli.outcome import report_detached, wait_and_report
-
-    with common.existing_run(address, common.take_settings(flags)) as (run, tasks):
-        run.retry(tasks, common.given(flags), pack)
-        return (report_detached if detach else wait_and_report)(run, tasks, as_json=as_json)
+    with common.existing_run(address, **common.take_settings(flags)) as run:
+        run.retry(pack=pack, **{name: value for name, value in flags.items() if value is not None})
+        return (report_detached if detach else wait_and_report)(run, as_json=as_json)

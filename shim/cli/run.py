@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from shim import api, engines
 from shim.cli import common
-from shim.errors import InvalidInputError
+from shim.cli.launch import launch
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 TASK_FILE_SUFFIXES = (".yaml", ".yml", ".toml")
@@ -38,7 +39,7 @@ class RunCommand(click.Command):
 @click.option(
     "-v", "--volume", "mounts", multiple=True, metavar="SOURCE:TARGET[:ro]", help="An s3:// prefix or a worker's path."
 )
-@click.option("-e", "--env", multiple=True, metavar="NAME=VALUE")
+@click.option("-e", "--env", "variables", multiple=True, metavar="NAME=VALUE")
 @click.option("--env-file", "env_files", multiple=True, type=FILE)
 @click.option(
     "--secret", "secrets", multiple=True, metavar="NAME", help="Pass this variable's value, and store it nowhere."
@@ -56,42 +57,28 @@ class RunCommand(click.Command):
 @common.detach_option
 @click.option("--dry-run", is_flag=True, help="Print the submit description, and submit nothing.")
 @common.json_option
-def command(words: tuple[str, ...], pack: int | None, **flags: Any) -> int:
+def command(
+    words: tuple[str, ...],
+    table: Path | None,
+    columns: str | None,
+    only: tuple[str, ...],
+    pack: int | None,
+    **flags: Any,
+) -> int:
     """Run a task, or one task for each row of a table.
 
     For one task, the exit status is the command's own, or 125 for any other failure. With --each it is 0 if all
     succeeded, else 1.
     """
-    from shim.cli.launch import Launch
-
-    task_file = _task_file(words)
-    if flags["only"] and not flags["table"]:
-        raise InvalidInputError("--only picks a row of a table. Give the table with --each.")
-    if flags["columns"] is not None and not flags["table"]:
-        raise InvalidInputError("--columns names the columns of a table. Give the table with --each.")
-    flags["columns"] = () if flags["columns"] is None else flags["columns"].split(",")
-    settings = common.take_settings(flags)
-    manner = {name: flags.pop(name) for name in ("name", "table", "only", "columns", "detach", "dry_run", "as_json")}
-    return Launch(_fields(task_file, flags), settings, task_file=task_file, pack=pack or 1, **manner).go()
+    task_file, settings = _task_file(words), common.take_settings(flags)
+    manner = {name: flags.pop(name) for name in ("name", "detach", "dry_run", "as_json")}
+    headings = () if columns is None else columns.split(",")
+    fields = engines.completed(api.read_fields(task_file, **flags), settings)
+    return launch(api.task_list(fields, task_file, table, headings, only), settings, pack=pack or 1, **manner)
 
 
 def _task_file(words: tuple[str, ...]) -> Path | None:
     has_file = bool(words) and words[0].lower().endswith(TASK_FILE_SUFFIXES)
     if stray := words[has_file:]:
-        raise InvalidInputError(f"{stray[0]!r} is not a .yaml or .toml task file. Put -- before the command.")
+        raise api.InvalidInputError(f"{stray[0]!r} is not a .yaml or .toml task file. Put -- before the command.")
     return Path(words[0]) if has_file else None
-
-
-def _fields(task_file: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
-    """Flags add to the file's lists and tables, and replace its other fields."""
-    from shim.task.files import parse_env, read_env_file, read_task_file
-
-    fields = read_task_file(task_file) if task_file else {}
-    env = dict(fields.get("env", {}))
-    for path in flags.pop("env_files"):
-        env |= read_env_file(path)
-    flags["env"] = env | parse_env(flags["env"]) or None
-    flags["submit"] = common.with_submit_keys(fields.get("submit", {}), flags.pop("submit_keys")) or None
-    for name in ("inputs", "outputs", "mounts", "secrets"):
-        flags[name] = (*fields.get(name, ()), *flags[name])
-    return fields | common.given(flags)

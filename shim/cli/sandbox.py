@@ -5,16 +5,13 @@ from pathlib import Path
 
 import click
 
-from shim import sandbox
-from shim.logs import log
-from shim.sandbox.host import default_directory
-from shim.task.units import parse_size
+from shim.api import log, parse_size, sandbox
 
 directory_option = click.option(
     "--dir",
     "directory",
     type=click.Path(file_okay=False, path_type=Path),
-    help=f"Where the sandbox lives. Each directory holds its own.  [default: {default_directory()}]",
+    help=f"Where the sandbox lives. Each directory holds its own.  [default: {sandbox.default_directory()}]",
 )
 
 

@@ -2,7 +2,8 @@
 
 import click
 
-from shim.cli import common
+from shim import api
+from shim.cli import common, wording
 
 MOST_ROWS = 50
 MOST_REASONS = 20
@@ -15,17 +16,14 @@ MOST_REASONS = 20
 @common.json_option
 def command(address: str, show_all: bool, profile: str | None, as_json: bool) -> None:
     """Show the state of a run's tasks. It changes nothing in the store or the queue."""
-    from shim.cli import wording
-    from shim.logs import log
-
-    with common.existing_run(address, common.settings_from(profile=profile)) as (run, tasks):
-        statuses = run.statuses(tasks, most_reasons=MOST_REASONS)
+    with common.existing_run(address, profile=profile) as run:
+        statuses = run.statuses(most_reasons=MOST_REASONS)
     if as_json:
-        common.print_json(statuses)
+        common.print_statuses(statuses)
         return
     if show_all or len(statuses) <= MOST_ROWS:
         rows = [(s.task, s.state, wording.age(s), s.host or "", s.reason or "") for s in statuses]
-        click.echo(wording.table(("task", "state", "for", "host", ""), rows))
+        click.echo(api.table(("task", "state", "for", "host", ""), rows))
     else:
         click.echo("\n".join([wording.counts(statuses), *wording.failures(statuses)]))
-    log.info(wording.last_line(statuses))
+    api.log.info(wording.last_line(statuses))

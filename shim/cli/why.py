@@ -1,11 +1,11 @@
 """`shim why`"""
 
-import json
+from itertools import groupby
 
 import click
 
+from shim import api
 from shim.cli import common
-from shim.errors import some_of
 
 
 @click.command("why")
@@ -14,14 +14,12 @@ from shim.errors import some_of
 @common.json_option
 def command(address: str, profile: str | None, as_json: bool) -> None:
     """Explain why a task is waiting or has failed, and what to type next. Tasks that fare alike are explained once."""
-    from shim.cli import wording
-    from shim.run.why import explain
-
-    with common.existing_run(address, common.settings_from(profile=profile)) as (run, tasks):
-        for alike, lines in explain(run, tasks):
-            if as_json:
-                click.echo("\n".join(json.dumps(s.as_dict() | {"why": "\n".join(lines)}) for s in alike))
-                continue
-            click.echo("\n".join(map(wording.printable, lines)))
-            if len(alike) > 1:
-                click.echo(f"The same goes for {some_of([status.task for status in alike[1:]])}.")
+    with common.existing_run(address, profile=profile) as run:
+        explained = run.why()
+    if as_json:
+        common.print_json(explained)
+        return
+    for why, alike in groupby(explained, key=lambda row: row["why"]):
+        click.echo("\n".join(map(api.printable, why.split("\n"))))
+        if others := [row["task"] for row in alike][1:]:
+            click.echo(f"The same goes for {api.some_of(others)}.")

@@ -5,10 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from shim.errors import some_of
-from shim.run.status import CLEANED, Status
-from shim.task.units import format_duration
-from shim.workdir.states import Cause, State
+from shim.api import CLEANED, Cause, State, Status, format_duration, printable, some_of
 
 _ORDER = (State.SUCCEEDED, State.RUNNING, State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
 _FAILURES = {
@@ -21,11 +18,6 @@ _FAILURES = {
     Cause.CREDENTIALS: "had no working keys",
     Cause.LOST: "lost",
 }
-
-
-def printable(text: str) -> str:
-    """A task's own words must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def counts(statuses: Iterable[Status]) -> str:
@@ -71,10 +63,3 @@ def last_line(statuses: Sequence[Status]) -> str:
         has_outputs = any(status.reason != CLEANED for status in statuses)
         advice = typed("retry" if State.CANCELLED in first else "fetch" if has_outputs else "logs", run)
     return f"{run}: {counts(statuses)}. Next: {advice}"
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Aligned plain text, which `grep` and `cut` can read too."""
-    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from shim import conda
 from shim.sandbox import host
-from shim.sandbox.model import Store
+from shim.sandbox.model import S3Server
 from shim.sandbox.services import Service, answers
 
 BUCKETS = ("shim", "data")
 
 
-def start(directory: Path) -> Store:
+def start(directory: Path) -> S3Server:
     address = f"{host.LOOPBACK}:{host.free_ports(1)[0]}"
-    store = Store(endpoint=f"http://{address}", access_key=secrets.token_hex(10), secret_key=secrets.token_hex(20))
+    store = S3Server(endpoint=f"http://{address}", access_key=secrets.token_hex(10), secret_key=secrets.token_hex(20))
     objects = directory / "objects"
     objects.mkdir(mode=0o700, exist_ok=True)
     for bucket in BUCKETS:

@@ -49,7 +49,7 @@ class Options(_Frozen):
     memory_mib: PositiveInt = 8192
 
 
-class Store(_Frozen):
+class S3Server(_Frozen):
     endpoint: str
     access_key: str
     secret_key: str = Field(repr=False)
@@ -78,7 +78,7 @@ class Engine(_Frozen):
 class Sandbox(_Frozen):
     directory: Path
     options: Options
-    store: Store
+    store: S3Server
     engine: Engine | None = None
     docker_image: str | None = None
     sif_image: str | None = None

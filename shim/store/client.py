@@ -12,10 +12,6 @@ from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import boto3
-from boto3.s3.transfer import TransferConfig
-from botocore.awsrequest import AWSRequest
-from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from shim.errors import StoreError
@@ -25,6 +21,7 @@ from shim.store.failures import NO_KEYS, error_code, explained
 from shim.task.names import S3, split_url
 
 if TYPE_CHECKING:
+    from botocore.awsrequest import AWSRequest
     from mypy_boto3_s3 import S3Client
 
 THREADS = 16
@@ -57,7 +54,7 @@ def _address(url: str) -> dict[str, Any]:
     return {"Bucket": bucket, "Key": key}
 
 
-def _add_content_md5(request: AWSRequest, **_: object) -> None:
+def _add_content_md5(request: "AWSRequest", **_: object) -> None:
     # Many stores still demand this header on a bulk delete, and boto3 no longer sends it.
     assert isinstance(request.body, bytes)
     digest = hashlib.md5(request.body, usedforsecurity=False).digest()
@@ -67,6 +64,10 @@ def _add_content_md5(request: AWSRequest, **_: object) -> None:
 
 class Store:
     def __init__(self, settings: Settings) -> None:
+        # These are slow to load. A dry run does without, and a real one starts the bindings first.
+        import boto3
+        from boto3.s3.transfer import TransferConfig
+
         self.settings = settings
         with explained("", "its endpoint"):
             # botocore reads AWS_DEFAULT_REGION alone; s5cmd and most SDKs read AWS_REGION.
@@ -82,6 +83,8 @@ class Store:
         self._transfer = TransferConfig(multipart_threshold=settings.part_size, multipart_chunksize=settings.part_size)
 
     def _client(self, endpoint: str | None, *, read_timeout: float, tries: int) -> "S3Client":
+        from botocore.config import Config
+
         config = Config(
             signature_version="s3v4",
             connect_timeout=3,

@@ -8,7 +8,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import certifi
-from botocore.config import Config
 
 from shim.errors import InvalidInputError
 from shim.logs import hide
@@ -69,6 +68,8 @@ def job_keys(store: Store, policy: str | None) -> Keys:
 
 
 def _scoped_keys(store: Store, policy: str) -> Keys:
+    from botocore.config import Config
+
     settings = store.settings
     sts = store.session.client(
         "sts",

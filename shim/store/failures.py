@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from boto3.exceptions import Boto3Error
 from botocore import exceptions as boto
 
 from shim.errors import StoreError
@@ -48,6 +47,8 @@ def _refusal(error: boto.ClientError, url: str, endpoint: str) -> StoreError:
 
 @contextmanager
 def explained(url: str, endpoint: str) -> Iterator[None]:
+    from boto3.exceptions import Boto3Error  # see Store
+
     try:
         yield
     except boto.ClientError as error:

@@ -1,7 +1,7 @@
 """Immutable models whose validation fails with one readable line."""
 
 from collections.abc import Iterable, Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Annotated, Any, NoReturn, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
@@ -16,18 +16,8 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, str_min_length=0)
 
     def model_post_init(self, _: Any, /) -> None:
-        """Halve the memory of an instance, since a table makes 100,000 of them and none ever changes."""
+        """A table makes 100,000 instances, none ever changes, and most have the same fields set."""
         object.__setattr__(self, "__pydantic_fields_set__", _shared_set(frozenset(self.__pydantic_fields_set__)))
-        holder = _plain_class(type(self))()
-        for name, value in self.__dict__.items():
-            setattr(holder, name, value)
-        object.__setattr__(self, "__dict__", holder.__dict__)
-
-
-@cache
-def _plain_class(model: type) -> type:
-    """Instances of a plain class share their dictionaries' keys (PEP 412), which pydantic's do not."""
-    return type(model.__name__, (), {})
 
 
 @lru_cache(maxsize=1024)

@@ -19,12 +19,10 @@ from pathlib import Path
 import boto3
 import pytest
 
-from shim import conda
-from shim import sandbox as sandboxes
+from shim import conda, sandbox as sandboxes
 from shim.sandbox import Options, engine, host, images, pool
-from shim.sandbox.model import Store
+from shim.sandbox.model import S3Server
 from shim.sandbox.services import Service, answers
-from tests.support.command import run_shim
 from tests.support.needs import needed, unavailable
 
 REPOSITORY = Path(__file__).parents[2]
@@ -194,7 +192,7 @@ def seaweedfs(tmp_path_factory):
     home = tmp_path_factory.mktemp("seaweedfs")
     listeners = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
     ports = dict(zip(listeners, host.free_ports(len(listeners)), strict=True))
-    store = Store(
+    store = S3Server(
         endpoint=f"http://{host.LOOPBACK}:{ports['s3.port']}",
         access_key=secrets.token_hex(10),
         secret_key=secrets.token_hex(20),
@@ -226,17 +224,3 @@ def seaweedfs(tmp_path_factory):
         yield store.env
     finally:
         service.stop()
-
-
-# The command
-
-
-@pytest.fixture
-def shim(tmp_path):
-    """Runs `shim ARGS` in the test's directory. `env` adds variables, and a value of None removes one."""
-
-    def run(*args, env=None, timeout=200):
-        variables = {name: str(value) for name, value in {**os.environ, **(env or {})}.items() if value is not None}
-        return run_shim(args, tmp_path, variables, timeout)
-
-    return run

@@ -12,10 +12,10 @@ import psutil
 import pytest
 
 import shim
-from shim.run.activity import activities
-from shim.stage.exits import Exit
+from shim.job.exits import Exit
 from shim.store.client import concurrently
 from shim.task.units import MIB
+from shim.track.activity import activities
 from tests.support import proxy as faults
 from tests.support.scheduler import processes_in
 from tests.support.waiting import eventually
@@ -158,7 +158,9 @@ def test_the_record_holds_peak_memory_and_phase_times(store, execute):
 @every_shell
 def test_a_long_phase_says_how_far_it_has_got(store, proxy, submit, scheduler, tmp_path):
     def says(pattern):
-        return eventually(lambda: re.fullmatch(pattern, activities(job._run.tracker, [job.status()]).get("task", "")))
+        return eventually(
+            lambda: re.fullmatch(pattern, activities(job._launcher.tracker, [job.status()]).get("task", ""))
+        )
 
     store.put("in/quick", b"x" * 3 * MIB)
     store.put("in/slow", b"x" * MIB)

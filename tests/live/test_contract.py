@@ -36,11 +36,11 @@ def outcomes(done):
     return {task: (row["state"], row["exit_code"], row["cause"]) for task, row in by_task(done).items()}
 
 
-def test_inputs_outputs_mounts_and_markers(backend, image, shim, s3, bucket, read):
+def test_inputs_outputs_mounts_and_markers(backend, image, cli, s3, bucket, read):
     s3.put_object(Bucket=bucket, Key="in.txt", Body=b"one\ntwo\nthree\n")
     s3.put_object(Bucket=bucket, Key="hg38/chr1.fa", Body=b"ACGT\n")
     s3.put_object(Bucket=bucket, Key="shared/old", Body=b"old\n")
-    done = shim(
+    done = cli(
         *("run", "--name", "r", "--image", image, "-i", f"s3://{bucket}/in.txt", "-o", "n.txt"),
         *("-v", f"s3://{bucket}/hg38:/ref/hg38:ro", "-v", f"s3://{bucket}/shared:/shared"),
         *("--", "sh", "-c", "wc -l <in.txt >n.txt; cat /ref/hg38/chr1.fa; cp /shared/old /shared/new; id -u >&2"),
@@ -52,10 +52,10 @@ def test_inputs_outputs_mounts_and_markers(backend, image, shim, s3, bucket, rea
     assert read("shared/new") == "old\n"
 
 
-def test_a_pack_keeps_exit_codes_exactly_and_directories_apart(backend, image, shim, tmp_path, read):
+def test_a_pack_keeps_exit_codes_exactly_and_directories_apart(backend, image, cli, tmp_path, read):
     codes = [0, 7, 137, 255]
     (tmp_path / "codes.csv").write_text("name,code\n" + "".join(f"c{code},{code}\n" for code in codes))
-    done = shim(
+    done = cli(
         *("run", "--name", "r", "--image", image, "--each", "codes.csv", "--pack", 4, "--json"),
         *("--", "sh", "-c", "mkdir mine || exit 99; md5sum </proc/self/mountinfo; exit $SHIM_ROW_code"),
     )
@@ -65,19 +65,19 @@ def test_a_pack_keeps_exit_codes_exactly_and_directories_apart(backend, image, s
     assert len({read(f"runs/r/c{code}/.command.out") for code in codes}) == 1, "they ran in one container"
 
 
-def test_an_entrypoint_is_not_run_and_the_exit_code_is_the_commands(backend, busybox_variant, shim):
+def test_an_entrypoint_is_not_run_and_the_exit_code_is_the_commands(backend, busybox_variant, cli):
     image = busybox_variant('ENTRYPOINT ["false"]', "ENV FROM_IMAGE=kept")
-    done = shim("run", "--image", image, "--", "sh", "-c", "echo $FROM_IMAGE; exit 255")
+    done = cli("run", "--image", image, "--", "sh", "-c", "echo $FROM_IMAGE; exit 255")
     assert (done.returncode, done.stdout) == (255, "kept\n"), done.stderr
 
 
-def test_a_detached_run_is_followed_from_later_shells(backend, sandbox, shim, tmp_path):
+def test_a_detached_run_is_followed_from_later_shells(backend, sandbox, cli, tmp_path):
     command = "echo out; echo err >&2; echo result >r.txt"
-    done = shim("run", "--name", "r", "--image", sandbox.image, "--detach", "--", "sh", "-c", command)
+    done = cli("run", "--name", "r", "--image", sandbox.image, "--detach", "--", "sh", "-c", command)
     assert (done.returncode, done.stdout) == (0, "r\n"), done.stderr
 
     def later(*args):
-        return shim(*args, env={"SHIM_BACKEND": None})
+        return cli(*args, env={"SHIM_BACKEND": None})
 
     [status] = by_task(later("status", "r", "--json")).values()
     assert status.keys() >= {"run", "task", "state", "exit_code", "cause", "reason", "workdir"}
@@ -91,25 +91,25 @@ def test_a_detached_run_is_followed_from_later_shells(backend, sandbox, shim, tm
     assert (listed["run"], listed["succeeded"]) == ("r", 1)
 
 
-def test_cancelling_from_another_shell_lets_the_command_clean_up(backend, image, shim, read):
+def test_cancelling_from_another_shell_lets_the_command_clean_up(backend, image, cli, read):
     command = "trap 'echo stopping; exit' TERM; echo ready; sleep 600 & wait"
     with Executor("r") as pool:
         job = pool.submit(Task(image=image, command=command))
         eventually(lambda: job.stdout() == "ready\n")
-        done = shim("cancel", "r", "--json")
+        done = cli("cancel", "r", "--json")
         assert outcomes(done) == {"task": ("cancelled", None, None)}, done.stderr
         assert job.wait(PATIENCE).state is State.CANCELLED
     assert read("runs/r/task/.exitcode") == "125"
     assert read("runs/r/task/.command.out") == "ready\nstopping\n"
 
 
-def test_retries_and_the_time_limit(backend, sandbox, shim):
+def test_retries_and_the_time_limit(backend, sandbox, cli):
     with Executor("r") as pool:
         flaky = Task(name="flaky", image=sandbox.image, command="echo try; exit 3", retries=1)
         slow = Task(name="slow", image=sandbox.image, command="sleep 600", time="1s")
         statuses = [job.wait(PATIENCE) for job in pool.map([flaky, slow])]
     assert [(status.cause, status.exit_status) for status in statuses] == [("command", 3), ("timeout", 125)]
-    assert shim("logs", "r/flaky", "--all").stdout == "try\ntry\n"
+    assert cli("logs", "r/flaky", "--all").stdout == "try\ntry\n"
 
 
 def test_the_executor(backend, sandbox, s3, bucket, read):
@@ -134,8 +134,8 @@ def test_the_executor(backend, sandbox, s3, bucket, read):
         assert later.attach(good.id)[0].stdout() == read("runs/r/good/d") == "hi\n"
 
 
-def test_a_task_that_failed_on_the_pool_is_retried_on_this_machine(sandbox, shim):
+def test_a_task_that_failed_on_the_pool_is_retried_on_this_machine(sandbox, cli):
     off_the_pool = 'test -z "$_CONDOR_JOB_AD" && echo here'
-    assert shim("run", "--name", "r", "--image", sandbox.image, "--", "sh", "-c", off_the_pool).returncode == 1
-    done = shim("retry", "r", "--backend", "local")
+    assert cli("run", "--name", "r", "--image", sandbox.image, "--", "sh", "-c", off_the_pool).returncode == 1
+    done = cli("retry", "r", "--backend", "local")
     assert (done.returncode, done.stdout) == (0, "here\n"), done.stderr

@@ -7,7 +7,7 @@ import boto3
 import pytest
 
 import shim
-from shim.stage.exits import Exit
+from shim.job.exits import Exit
 from tests.support import proxy as faults
 from tests.support.proxy import Proxy
 
@@ -121,7 +121,7 @@ def test_everyone_uses_the_given_endpoint_path_style_and_region(s3, proxy, execu
         assert "/lab-7/s3/" in request.headers["Authorization"]
 
 
-def test_a_store_without_the_sdks_newest_checksums_works(store, proxy, execute, shim, tmp_path):
+def test_a_store_without_the_sdks_newest_checksums_works(store, proxy, execute, cli, tmp_path):
     def is_too_new(request):
         is_bulk_delete = request.method == "POST" and "delete" in request.path
         return "X-Amz-Trailer" in request.headers or (is_bulk_delete and "Content-MD5" not in request.headers)
@@ -129,4 +129,4 @@ def test_a_store_without_the_sdks_newest_checksums_works(store, proxy, execute, 
     proxy.on(".*", "", faults.refuse(400, "InvalidRequest"), when=is_too_new)
     (tmp_path / "f").write_text("x")
     execute("cp f g", inputs=[tmp_path / "f"]).result()
-    assert (shim("clean", "r").returncode, store.keys()) == (0, [])
+    assert (cli("clean", "r").returncode, store.keys()) == (0, [])

@@ -6,20 +6,20 @@ import subprocess
 
 import pytest
 
-from shim.run.doctor.pool import check_machines
-from shim.run.doctor.store import check_clock
+from shim.reports.doctor.pool import check_machines
+from shim.reports.doctor.store import check_clock
 from shim.settings import load_settings
 
 NOBODY_LISTENS = "http://127.0.0.1:9"
 
 
 @pytest.fixture
-def doctor(shim, sandbox, s3, bucket):
+def doctor(cli, sandbox, s3, bucket):
     """The findings by check. Every examination must also exit as they say, tell no secret and leave no object."""
 
     def examine(*args, **env):
         env = {"SHIM_ROOT": f"s3://{bucket}/runs", "SHIM_DOCKER_VOLUMES": None, **env}
-        done = shim("doctor", "--json", *args, env=env)
+        done = cli("doctor", "--json", *args, env=env)
         findings = [json.loads(line) for line in done.stdout.splitlines()]
         assert done.returncode == any(finding["status"] == "failed" for finding in findings), done.stderr
         assert sandbox.store.secret_key not in done.stdout + done.stderr
@@ -98,8 +98,8 @@ def test_each_failure_has_its_remedy_and_no_job_is_sent(env, check, remedy, doct
     assert "submit" not in findings
 
 
-def test_plain_text_with_no_probe(shim, bucket):
-    done = shim("doctor", "--no-probe", env={"SHIM_ROOT": f"s3://{bucket}/runs"})
+def test_plain_text_with_no_probe(cli, bucket):
+    done = cli("doctor", "--no-probe", env={"SHIM_ROOT": f"s3://{bucket}/runs"})
     assert done.returncode == 0
     assert [line.split()[:2] for line in done.stdout.splitlines()[-2:]] == [["ok", "runtimes"], ["skipped", "worker"]]
 

@@ -61,12 +61,12 @@ def test_a_launcher_killed_at_any_step_leaves_exactly_one_job(run, store, proxy,
     assert (len(run.ads("history")), run.ads()) == (1, [])
 
 
-def test_an_unnamed_run_is_taken_up_after_a_kill_and_is_new_otherwise(store, proxy, start, shim):
+def test_an_unnamed_run_is_taken_up_after_a_kill_and_is_new_otherwise(store, proxy, start, cli):
     task = ["run", "--json", *IMAGELESS, "--", "true"]
     kill_at(proxy, "PUT", r"receipt\.", lambda: start(*task))
     [killed] = {key.split("/")[0] for key in store.keys("runs/")}
-    assert parsed(shim(*task))[0]["run"] == killed
-    assert parsed(shim(*task))[0]["run"] != killed
+    assert parsed(cli(*task))[0]["run"] == killed
+    assert parsed(cli(*task))[0]["run"] != killed
 
 
 def test_two_launchers_at_once_share_one_job(run, start):

@@ -75,8 +75,8 @@ def test_a_job_is_restricted_and_sees_only_what_it_asked_for(image, open_path, m
     assert list((open_path / "cache").glob("shim-*"))
 
 
-def test_with_no_engine_apptainer_pulls_the_image(docker_image, shim):
-    done = shim("run", "--image", docker_image, "--", "ls", "-d", "/.singularity.d", env={"DOCKER_HOST": NO_ENGINE})
+def test_with_no_engine_apptainer_pulls_the_image(docker_image, cli):
+    done = cli("run", "--image", docker_image, "--", "ls", "-d", "/.singularity.d", env={"DOCKER_HOST": NO_ENGINE})
     assert (done.returncode, done.stdout) == (0, "/.singularity.d\n"), done.stderr
 
 
@@ -95,11 +95,11 @@ def test_a_directory_a_private_sif_and_no_image_at_all(sandbox, sif_image, pool,
     assert not [path for token in tokens for path in Path(os.environ.get("TMPDIR", "/var/tmp")).glob(f"*{token}*")]
 
 
-def test_no_usable_runtime_is_one_error_and_records_nothing(docker_image, shim, s3, bucket, tmp_path):
+def test_no_usable_runtime_is_one_error_and_records_nothing(docker_image, cli, s3, bucket, tmp_path):
     (tmp_path / "apptainer").write_text("#!/bin/sh\nexit 1\n")
     (tmp_path / "apptainer").chmod(0o755)
     broken = {"DOCKER_HOST": NO_ENGINE, "PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    done = shim("run", "--image", docker_image, "--", "true", env=broken)
+    done = cli("run", "--image", docker_image, "--", "true", env=broken)
     assert done.returncode == 125
     [line] = done.stderr.splitlines()
     assert "No Docker engine answers" in line
@@ -146,22 +146,22 @@ def test_an_unreachable_store_is_tried_again_later_and_then_reported(sandbox):
     assert "connection refused" in status.reason
 
 
-def test_batches_share_the_cores(sandbox, pool, shim):
+def test_batches_share_the_cores(sandbox, pool, cli):
     wide = pool.submit(Task(name="wide", image=sandbox.image, cpus=core_count(), command="sleep 600"))
     eventually(lambda: wide.status().state == "running")
     narrow = pool.submit(Task(name="narrow", image=sandbox.image, command="true"))
-    eventually(lambda: "waiting for its turn" in shim("why", narrow.id).stdout)
+    eventually(lambda: "waiting for its turn" in cli("why", narrow.id).stdout)
     wide.cancel()
     assert narrow.wait(PATIENCE).state == "succeeded"
 
 
-def test_a_run_outlives_a_killed_launcher(sandbox, shim, state, tmp_path):
+def test_a_run_outlives_a_killed_launcher(sandbox, cli, state, tmp_path):
     command = ["run", "--name", "r", "--image", sandbox.image, "--", "echo", "alive"]
     with subprocess.Popen([sys.executable, "-m", "shim", *command], cwd=tmp_path, start_new_session=True) as launcher:
         eventually(lambda: runners(state))
         os.killpg(launcher.pid, 9)
     # Another state directory too, since the run's record says which one has the jobs.
-    done = shim("wait", "r", env={"SHIM_STATE_DIR": tmp_path / "another"})
+    done = cli("wait", "r", env={"SHIM_STATE_DIR": tmp_path / "another"})
     assert (done.returncode, done.stdout) == (0, "alive\n"), done.stderr
 
 

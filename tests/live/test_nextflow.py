@@ -70,8 +70,8 @@ def condor(tool, address):
 # The work-dir convention
 
 
-def test_a_fusion_wrapper_runs_from_its_work_directory(shim, work, bash_sif_image):
-    done = shim("run", "--image", bash_sif_image, "--workdir", work.prepare("fusion", "ab/cd", COUNT))
+def test_a_fusion_wrapper_runs_from_its_work_directory(cli, work, bash_sif_image):
+    done = cli("run", "--image", bash_sif_image, "--workdir", work.prepare("fusion", "ab/cd", COUNT))
     assert (done.returncode, done.stdout) == (0, "counted\n"), done.stderr
     stored = work.read("ab/cd")
     assert stored.items() >= {**RESULT, "kept.txt": "on\n"}.items()
@@ -80,24 +80,24 @@ def test_a_fusion_wrapper_runs_from_its_work_directory(shim, work, bash_sif_imag
 
 
 @pytest.mark.parametrize("runtime", ["docker"])
-def test_a_fusion_wrapper_reads_mounted_inputs(shim, work, fuse_image):
+def test_a_fusion_wrapper_reads_mounted_inputs(cli, work, fuse_image):
     url = work.prepare("fusion", "ab/cd", f"{COUNT}; grep -q 'in/ref fuse.s3fs' /proc/mounts")
-    done = shim("run", "--image", fuse_image, "--workdir", url, env={"SHIM_STAGING": "mount"})
+    done = cli("run", "--image", fuse_image, "--workdir", url, env={"SHIM_STAGING": "mount"})
     assert done.returncode == 0, done.stderr
     assert work.read("ab/cd").items() >= RESULT.items()
 
 
-def test_the_docker_line_of_a_fusion_launcher_runs_without_privilege(shim, work, bash_docker_image):
+def test_the_docker_line_of_a_fusion_launcher_runs_without_privilege(cli, work, bash_docker_image):
     path = work.prepare("fusion", "ab/cd", FAIL).replace("s3://", "/fusion/s3/")
     flags = f"-i --cpu-shares 1024 -e FUSION_WORK={path} -w /no/such/place --rm --privileged --device /dev/fuse"
-    done = shim("docker", "run", *flags.split(), bash_docker_image, "/usr/bin/fusion", "bash", f"{path}/.command.run")
+    done = cli("docker", "run", *flags.split(), bash_docker_image, "/usr/bin/fusion", "bash", f"{path}/.command.run")
     assert done.returncode == 3, done.stderr
     assert work.read("ab/cd").items() >= {".exitcode": "3", ".command.err": "broken\n"}.items()
 
 
-def test_an_evicted_fusion_wrapper_publishes_no_exit_status(shim, work, bucket, bash_docker_image):
+def test_an_evicted_fusion_wrapper_publishes_no_exit_status(cli, work, bucket, bash_docker_image):
     url = work.prepare("fusion", "ab/cd", "sleep 600")
-    assert shim("run", "--image", bash_docker_image, "--workdir", url, "--name", bucket, "--detach").returncode == 0
+    assert cli("run", "--image", bash_docker_image, "--workdir", url, "--name", bucket, "--detach").returncode == 0
     try:
         eventually(lambda: ".command.log" in work.names("ab/cd"))  # stored while the command runs
         first = work.read("ab/cd")[".command.begin"]
@@ -105,11 +105,11 @@ def test_an_evicted_fusion_wrapper_publishes_no_exit_status(shim, work, bucket, 
         eventually(lambda: work.read("ab/cd")[".command.begin"] != first or ".exitcode" in work.names("ab/cd"))
         assert ".exitcode" not in work.names("ab/cd")
     finally:
-        shim("cancel", bucket)
+        cli("cancel", bucket)
 
 
-def test_a_batch_wrapper_runs_from_its_work_directory(shim, work, bash_sif_image):
-    done = shim("run", "--image", bash_sif_image, "--workdir", work.prepare("batch", "ab/cd", COUNT))
+def test_a_batch_wrapper_runs_from_its_work_directory(cli, work, bash_sif_image):
+    done = cli("run", "--image", bash_sif_image, "--workdir", work.prepare("batch", "ab/cd", COUNT))
     assert done.returncode == 0, done.stderr
     assert work.read("ab/cd").items() >= {**RESULT, ".command.begin": "start\n", ".command.log": ""}.items()
 

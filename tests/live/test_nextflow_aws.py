@@ -10,7 +10,7 @@ import pytest
 
 from shim import conda
 from shim.engines.nextflow.stand_in import JOB_FILES
-from shim.stage.jobdir import LIBRARY, SOURCES
+from shim.job.directory import LIBRARY, SOURCES
 from tests.support import proxy as faults
 
 AWKWARD = 'it\'s "a" [b] %20+#é & $x'

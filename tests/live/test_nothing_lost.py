@@ -157,19 +157,19 @@ def test_a_success_without_its_proof_is_none(store, execute, submit, damage):
     assert submit("true").status().state == "queued"
 
 
-def test_clean_spares_a_bundle_that_a_launcher_is_taking_up(store, proxy, execute, shim, tmp_path):
+def test_clean_spares_a_bundle_that_a_launcher_is_taking_up(store, proxy, execute, cli, tmp_path):
     (tmp_path / "f").write_text("shared")
     execute("true", run="old", inputs=[tmp_path / "f"]).result()
-    proxy.on("PUT", r"new/\.shim/submission", faults.after(lambda: shim("clean", "old")), times=1)
+    proxy.on("PUT", r"new/\.shim/submission", faults.after(lambda: cli("clean", "old")), times=1)
     assert (execute("cat f", run="new", inputs=[tmp_path / "f"]).stdout(), store.keys("runs/old/")) == ("shared", [])
-    shim("clean", "new")
+    cli("clean", "new")
     assert store.keys() == []
 
 
-def test_status_does_not_suggest_fetching_what_was_cleaned(execute, shim):
+def test_status_does_not_suggest_fetching_what_was_cleaned(execute, cli):
     execute("touch out").result()
-    shim("clean", "r", "--keep-logs")
-    assert "shim fetch" not in shim("status", "r").stderr + shim("why", "r").stdout
+    cli("clean", "r", "--keep-logs")
+    assert "shim fetch" not in cli("status", "r").stderr + cli("why", "r").stdout
 
 
 def test_no_keys_stay_after_a_cancel_that_does_not_wait(run):

@@ -112,11 +112,11 @@ def test_a_store_that_never_answers_is_given_up_on(run, proxy, sif_image):
     assert "Cannot reach the store" in done.stderr
 
 
-def test_condor_submit_accepts_a_dry_run(shim):
+def test_condor_submit_accepts_a_dry_run(cli):
     nothing = {"CONDOR_CONFIG": "ONLY_ENV", "SHIM_ROOT": None, "AWS_ENDPOINT_URL": "http://127.0.0.1:9"}
     flags = ["--memory", "4G", "--gpus", "1", "-e", "K=v", "-v", "s3://refs/hg38:/ref:ro", "--time", "1h"]
     keys = ["--submit-key", "+Project='x'".replace("'", '"'), "--submit-key", "gpus_minimum_capability=8.0"]
-    done = shim("run", "--dry-run", "--image", "127.0.0.1:9/a:1", *flags, *keys, "--", "true", env=nothing)
+    done = cli("run", "--dry-run", "--image", "127.0.0.1:9/a:1", *flags, *keys, "--", "true", env=nothing)
     submit = ["condor_submit", "-dry-run", "-", "-"]
     ad = subprocess.run(submit, input=done.stdout, capture_output=True, text=True)
     assert (ad.returncode, ad.stderr.strip()) == (0, "")
@@ -147,7 +147,7 @@ def test_a_site_key_that_htcondor_rejects_leaves_nothing_behind(run, sif_image):
     assert run("--image", sif_image, "--", "true").returncode == 0
 
 
-def test_a_docker_line_runs(shim, store, docker_image):
+def test_a_docker_line_runs(cli, store, docker_image):
     store.put("refs/hg38/chr1", "ACGT\n")
     line = [
         "--rm",
@@ -163,7 +163,7 @@ def test_a_docker_line_runs(shim, store, docker_image):
         "256m",
     ]
     line += ["--network", "host", "--platform", "linux/amd64", "--pull", "always", "--entrypoint", "sh"]
-    done = shim("docker", "run", *line, docker_image, "-c", 'echo "$K" $PWD; cat /ref/chr1')
+    done = cli("docker", "run", *line, docker_image, "-c", 'echo "$K" $PWD; cat /ref/chr1')
     assert done.stdout == "a b /scratch\nACGT\n", done.stderr
 
 
@@ -177,23 +177,14 @@ def test_logs_follow_a_running_task(run, store, sif_image, tmp_path):
     assert condor("q", *run.constraint, "-af", "ClusterId") == ""
 
 
-def test_the_bootstrap_moves_3000_files_and_a_gigabyte_in_128_megabytes(run, store, shim, docker_image):
+def test_the_bootstrap_moves_3000_files_and_a_gigabyte_in_128_megabytes(run, store, cli, docker_image):
     limits = ["--image", docker_image, "--memory", "128M", "--disk", "4G"]
     make = "mkdir d; for i in $(seq 3000); do echo $i >d/$i; done; dd if=/dev/zero of=d/big bs=1M count=1024"
     no_more = {"SHIM_RESOURCE_RETRIES": 0}
-    made = run.result(*limits, "-o", "d", "--", "sh", "-c", make, env=no_more, timeout=280)
+    made = run.result(*limits, "-o", "d", "--", "sh", "-c", make, env=no_more)
     assert made["state"] == "succeeded", made
-    counted = shim(
-        "run",
-        *limits,
-        "-i",
-        f"{made['workdir']}d",
-        "--",
-        "sh",
-        "-c",
-        "ls d | wc -l; stat -c %s d/big",
-        env=no_more,
-        timeout=280,
+    counted = cli(
+        "run", *limits, "-i", f"{made['workdir']}d", "--", "sh", "-c", "ls d | wc -l; stat -c %s d/big", env=no_more
     )
     store.delete(f"{made['workdir']}d/big")
     assert counted.stdout.split() == ["3001", str(2**30)], counted.stderr

@@ -96,7 +96,7 @@ def test_a_live_task_is_attached_to_unless_it_has_changed(submit, scheduler):
     assert len(scheduler.submitted) == 1
 
 
-def test_clean_deletes_what_the_shim_stored_and_nothing_else(store, execute, shim, tmp_path):
+def test_clean_deletes_what_the_shim_stored_and_nothing_else(store, execute, cli, tmp_path):
     for name in ("own", "shared"):
         (tmp_path / name).write_text(name)
     execute("true", run="r-kept", inputs=[tmp_path / "shared"]).result()
@@ -111,23 +111,23 @@ def test_clean_deletes_what_the_shim_stored_and_nothing_else(store, execute, shi
     store.s3.create_multipart_upload(Bucket=store.name, Key="users-upload")
     everything = set(store.keys())
 
-    assert f"{store.url}runs/r/task/a" in shim("clean", "r", "--dry-run").stdout.split()
-    assert "Nothing to clean" in shim("clean", "--older-than", "1h").stderr
+    assert f"{store.url}runs/r/task/a" in cli("clean", "r", "--dry-run").stdout.split()
+    assert "Nothing to clean" in cli("clean", "--older-than", "1h").stderr
     assert set(store.keys()) == everything
-    shim("clean", "r", "--keep-logs")
-    assert (everything - set(store.keys()), shim("logs", "r/task").stdout) == ({"runs/r/task/a"}, "said\n")
-    shim("clean", "r")
+    cli("clean", "r", "--keep-logs")
+    assert (everything - set(store.keys()), cli("logs", "r/task").stdout) == ({"runs/r/task/a"}, "said\n")
+    cli("clean", "r")
     assert set(store.keys()) == before | {"sent", "w/result"}
     assert list(map(store.has_unfinished_upload, ["runs/r/task/unfinished", "users-upload"])) == [False, True]
-    assert [run["run"] for run in parsed(shim("list", "--json"))] == ["r-kept"]
+    assert [run["run"] for run in parsed(cli("list", "--json"))] == ["r-kept"]
 
 
-def test_clean_spares_a_live_run_and_what_it_reads(run, store, shim, sif_image):
-    made = shim("run", "--name", "made", "--submit-key", "universe=local", "--", "touch", "f")
+def test_clean_spares_a_live_run_and_what_it_reads(run, store, cli, sif_image):
+    made = cli("run", "--name", "made", "--submit-key", "universe=local", "--", "touch", "f")
     assert made.returncode == 0
     run.detach(
         "--image", sif_image, "-i", f"{store.url}runs/made/task/f", "--submit-key", "requirements=false", "--", "true"
     )
     before = store.keys()
-    assert [shim("clean", name).returncode for name in (run.name, "made")] == [125, 125]
-    assert (shim("clean", "--older-than", "1s").returncode, store.keys()) == (0, before)
+    assert [cli("clean", name).returncode for name in (run.name, "made")] == [125, 125]
+    assert (cli("clean", "--older-than", "1s").returncode, store.keys()) == (0, before)

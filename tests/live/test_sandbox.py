@@ -38,8 +38,8 @@ def sleepers(directory):
     return found
 
 
-def test_env_points_a_shell_at_the_sandbox(shim, sandbox):
-    exports = shim("sandbox", "env", "--dir", sandbox.directory).stdout
+def test_env_points_a_shell_at_the_sandbox(cli, sandbox):
+    exports = cli("sandbox", "env", "--dir", sandbox.directory).stdout
     script = f"""{exports}
         echo "${{AWS_PROFILE-unset}} $SHIM_ROOT"
         s5cmd --endpoint-url "$AWS_ENDPOINT_URL" ls | grep -Eo 's3://(data|shim)$'
@@ -52,8 +52,8 @@ def test_env_points_a_shell_at_the_sandbox(shim, sandbox):
     assert json.loads(volumes) == {str(sandbox.volumes["shared"]): "SHARED", str(sandbox.volumes["cache"]): "CACHE"}
 
 
-def test_up_twice_keeps_the_running_sandbox(shim, sandbox):
-    again = shim("sandbox", "up", "--dir", sandbox.directory)
+def test_up_twice_keeps_the_running_sandbox(cli, sandbox):
+    again = cli("sandbox", "up", "--dir", sandbox.directory)
     assert again.returncode == 0, again.stderr
     assert "keeps the options" in again.stderr
     assert sandboxes.attach(sandbox.directory) == sandbox
@@ -64,7 +64,7 @@ def test_it_listens_on_loopback_alone(sandbox):
 
 
 @pytest.mark.parametrize("plain_sandbox", ["docker"], indirect=True)
-def test_down_ends_running_jobs_and_their_orphans(shim, plain_sandbox):
+def test_down_ends_running_jobs_and_their_orphans(cli, plain_sandbox):
     home = plain_sandbox.state_directory
     (home / "job.sh").write_text("#!/bin/sh\ntrap '' TERM\n(setsid sleep 987 &)\nsleep 987\nexit\n")
     (home / "job.sh").chmod(0o755)
@@ -75,24 +75,24 @@ def test_down_ends_running_jobs_and_their_orphans(shim, plain_sandbox):
     eventually(lambda: len(sleepers(plain_sandbox.directory)) >= 2 * len(images))
     started = processes_of(plain_sandbox.directory)
 
-    assert shim("sandbox", "down", "--dir", plain_sandbox.directory).returncode == 0
+    assert cli("sandbox", "down", "--dir", plain_sandbox.directory).returncode == 0
 
     assert [process for process in started if process.is_running()] == []
     mounts = [partition.mountpoint for partition in psutil.disk_partitions(all=True)]
     assert [mount for mount in mounts if mount.startswith(f"{plain_sandbox.directory}/")] == []
-    assert "no sandbox is running" in shim("sandbox", "env", "--dir", plain_sandbox.directory).stderr
-    assert "no sandbox was running" in shim("sandbox", "down", "--dir", plain_sandbox.directory).stderr
+    assert "no sandbox is running" in cli("sandbox", "env", "--dir", plain_sandbox.directory).stderr
+    assert "no sandbox was running" in cli("sandbox", "down", "--dir", plain_sandbox.directory).stderr
 
 
-def test_without_htcondor_it_offers_the_local_backend_and_recovers_from_a_crash(shim, sandbox_directory, monkeypatch):
+def test_without_htcondor_it_offers_the_local_backend_and_recovers_from_a_crash(cli, sandbox_directory, monkeypatch):
     def client():
         for name, value in sandboxes.attach(sandbox_directory).store.env.items():
             monkeypatch.setenv(name, value)
         return boto3.session.Session().client("s3")
 
     up = ("sandbox", "up", "--dir", sandbox_directory, "--htcondor", "none", "--no-docker")
-    assert "local backend" in shim(*up).stderr
-    exports = shim("sandbox", "env", "--dir", sandbox_directory).stdout
+    assert "local backend" in cli(*up).stderr
+    exports = cli("sandbox", "env", "--dir", sandbox_directory).stdout
     assert "export SHIM_BACKEND=local" in exports
     assert "CONDOR_CONFIG" not in exports
     client().put_object(Bucket="data", Key="kept", Body=b"yes")
@@ -101,7 +101,7 @@ def test_without_htcondor_it_offers_the_local_backend_and_recovers_from_a_crash(
     minio.send_signal(signal.SIGKILL)
     minio.wait(10)
 
-    assert shim(*up).returncode == 0
+    assert cli(*up).returncode == 0
     assert client().get_object(Bucket="data", Key="kept")["Body"].read() == b"yes"
 
 
@@ -139,16 +139,16 @@ def test_stopping_spares_a_process_that_took_over_a_recorded_id(tmp_path):
         (["--dir", "{directory}", "--memory", "8"], "not a size with a unit"),
     ],
 )
-def test_bad_options_get_one_line(shim, sandbox_directory, arguments, complaint):
-    refused = shim("sandbox", "up", *(argument.format(directory=sandbox_directory) for argument in arguments))
+def test_bad_options_get_one_line(cli, sandbox_directory, arguments, complaint):
+    refused = cli("sandbox", "up", *(argument.format(directory=sandbox_directory) for argument in arguments))
     assert refused.returncode == 125
     (line,) = refused.stderr.splitlines()
     assert complaint in line
 
 
-def test_a_directory_with_other_files_is_left_alone(shim, sandbox_directory):
+def test_a_directory_with_other_files_is_left_alone(cli, sandbox_directory):
     (sandbox_directory / "bin").mkdir(parents=True)
-    assert "it holds other files" in shim("sandbox", "up", "--dir", sandbox_directory).stderr
+    assert "it holds other files" in cli("sandbox", "up", "--dir", sandbox_directory).stderr
     assert list(sandbox_directory.iterdir()) == [sandbox_directory / "bin"]
 
 

@@ -96,10 +96,10 @@ def test_a_write_that_the_mount_cannot_store_is_no_success(run, store, proxy, ba
     assert (status["state"], status["cause"]) == ("failed", "output"), status
 
 
-def test_without_s3fs_auto_fetches_and_mount_refuses(run, shim, store, sif_image):
+def test_without_s3fs_auto_fetches_and_mount_refuses(run, cli, store, sif_image):
     status = run.result("--image", sif_image, "--", "true", env={"SHIM_STAGING": "auto"})
     assert (status["state"], staging_of(store, status)) == ("succeeded", "fetch")
-    refused = shim("run", "--image", sif_image, "--", "true", env={"SHIM_STAGING": "mount"})
+    refused = cli("run", "--image", sif_image, "--", "true", env={"SHIM_STAGING": "mount"})
     assert (refused.returncode, "the image has no s3fs" in refused.stderr) == (125, True)
 
 
@@ -152,9 +152,9 @@ def test_a_large_run_materialises_late_and_takes_s5cmd_from_the_store(run, proxy
     assert len(proxy.seen("GET", "shim-s5cmd.*X-Amz-Signature")) >= 4
 
 
-def test_cancelling_on_one_schedd_leaves_the_same_job_number_on_another(plain_sandbox, run, shim):
+def test_cancelling_on_one_schedd_leaves_the_same_job_number_on_another(plain_sandbox, run, cli):
     first, second = plain_sandbox.schedds
-    other = LiveRun(shim)
+    other = LiveRun(cli)
     idle = ["--image", plain_sandbox.sif_image, "--submit-key", "requirements=false", "--", "true"]
     other.detach("--schedd", first, *idle)
     run.detach("--schedd", second, *idle)

@@ -139,9 +139,9 @@ def workflow(tmp_path, s3, bucket, job_image, monkeypatch):
     return Workflow(tmp_path / "workflow", s3, bucket, job_image)
 
 
-def states(shim, run):
+def states(cli, run):
     """By task, less the job's id at the end of its name."""
-    statuses = map(json.loads, shim("status", run, "--json").stdout.splitlines())
+    statuses = map(json.loads, cli("status", run, "--json").stdout.splitlines())
     return {re.sub(r"-\d+(?=(\.\d+)?$)", "", status["task"]): status["state"] for status in statuses}
 
 
@@ -152,7 +152,7 @@ def ads(bucket, run):
     return {re.search(r"GlobalJobId = (.*)", ad)[1]: ad for text in found for ad in text.split("\n\n") if ad.strip()}
 
 
-def test_a_failed_sample_blocks_the_gather_and_the_rerun_submits_only_what_is_missing(workflow, shim, monkeypatch):
+def test_a_failed_sample_blocks_the_gather_and_the_rerun_submits_only_what_is_missing(workflow, cli, monkeypatch):
     # The storage plugin is given keys of its own, as its manual says, and the workflow a variable with a plain name.
     monkeypatch.setenv("SNAKEMAKE_STORAGE_S3_ACCESS_KEY", os.environ["AWS_ACCESS_KEY_ID"])
     monkeypatch.setenv("SNAKEMAKE_STORAGE_S3_SECRET_KEY", os.environ["AWS_SECRET_ACCESS_KEY"])
@@ -162,14 +162,14 @@ def test_a_failed_sample_blocks_the_gather_and_the_rerun_submits_only_what_is_mi
     code, printed, first = workflow.run(*flags, "--config", "broken=S2")
     assert code == 1
     assert re.findall(r"^ +\| (.*)", printed, re.M) == ["sample S2 is broken", "returned non-zero exit status 3."]
-    assert states(shim, first) == {"split-S1": "succeeded", "split-S2": "failed", "split-S3": "succeeded"}
+    assert states(cli, first) == {"split-S1": "succeeded", "split-S2": "failed", "split-S3": "succeeded"}
     assert len(workflow.objects(f"runs/{first}/.shim/submission.")) == 1
     assert workflow.read("files/words/S1/fish.txt") == b"fish\nfish\n"
     assert "summary.tsv" not in workflow.objects("files/")
 
     code, printed_again, second = workflow.run(*flags)
     assert code == 0
-    assert states(shim, second) == {"split-S2": "succeeded", "gather": "succeeded"}
+    assert states(cli, second) == {"split-S2": "succeeded", "gather": "succeeded"}
     assert workflow.read("files/summary.tsv") == b"S1\t4\nS2\t2\nS3\t6\n"
     assert all("/." in key for key in workflow.objects("runs/")), "a work directory holds more than markers"
 
@@ -236,7 +236,7 @@ def test_each_rule_has_its_own_resources_keys_and_image(workflow, docker_image, 
     assert re.search(r"^RequestMemory = .*\b640\b", sized, re.M)
 
 
-def test_an_interrupt_cancels_the_jobs(workflow, shim):
+def test_an_interrupt_cancels_the_jobs(workflow, cli):
     workflow.write('rule nap:\n    output: "never.txt"\n    shell: "sleep 600"')
     process = workflow.start()
     while process.poll() is None and not any(key.endswith(".command.begin") for key in workflow.objects("runs/")):
@@ -244,6 +244,6 @@ def test_an_interrupt_cancels_the_jobs(workflow, shim):
     process.send_signal(signal.SIGINT)
     code, _, run = workflow.finish(process)
     assert code == 1
-    assert states(shim, run) == {"nap": "cancelled"}
+    assert states(cli, run) == {"nap": "cancelled"}
     (job,) = ads(workflow.bucket, run).values()
     assert "JobStatus = 3" in job.splitlines()

@@ -1,38 +1,34 @@
-"""The `shim` command in a process of its own, forked from one that has already spent a second on its imports."""
+"""The one way in which tests run the `shim` command to its end."""
 
-import multiprocessing
-import os
-import subprocess
 import sys
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import NamedTuple
+from unittest.mock import patch
 
+from click.testing import CliRunner
+
+from shim import logs
 from shim.cli import main
 
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["shim.cli.launch", "shim.cli.outcome"])
+
+class Done(NamedTuple):
+    returncode: int
+    stdout: str
+    stderr: str
 
 
-def _become_the_command(argv, cwd, env, streams):
-    os.chdir(cwd)
-    os.environ.clear()
-    os.environ.update(env)
-    for descriptor, path in enumerate(streams, 1):
-        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
-    sys.argv = argv
-    main()
-
-
-def run_shim(args, cwd, env, timeout):
-    argv = ["shim", *map(str, args)]
-    with TemporaryDirectory() as directory:
-        streams = [Path(directory, name) for name in ("out", "err")]
-        process = _forks.Process(target=_become_the_command, args=(argv, cwd, env, streams))
-        process.start()
+def run_shim(args, env=None):
+    """In this process, so that it sees a test's scripted scheduler. In `env`, a value of None removes a variable."""
+    variables = {name: None if value is None else str(value) for name, value in (env or {}).items()}
+    with (
+        patch.object(sys, "argv", ["shim", *map(str, args)]),
+        CliRunner().isolation(env=variables) as (out, err, _),
+    ):
         try:
-            process.join(timeout)
-            printed = [path.read_text() for path in streams]
-            assert process.exitcode is not None, f"{argv} still runs after {timeout} s, and said: {printed[1]}"
+            main()
+        except SystemExit as stop:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            return Done(stop.code or 0, out.getvalue().decode(), err.getvalue().decode())
         finally:
-            process.kill()
-    return subprocess.CompletedProcess(argv, process.exitcode, *printed)
+            logs.configure("text", "info")
+    raise AssertionError("the command returned without an exit status")

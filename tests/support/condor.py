@@ -32,12 +32,12 @@ def parsed(process):
 class LiveRun:
     """A run under a name that no other test has, seen through the command line."""
 
-    def __init__(self, shim):
-        self.shim, self.name = shim, f"t-{secrets.token_hex(4)}"
+    def __init__(self, cli):
+        self.cli, self.name = cli, f"t-{secrets.token_hex(4)}"
         self.constraint = ("-constraint", f'JobBatchName == "{self.name}"')
 
     def __call__(self, *args, **options):
-        return self.shim("run", "--name", self.name, *args, **options)
+        return self.cli("run", "--name", self.name, *args, **options)
 
     def result(self, *args, **options):
         """The one task's final status."""
@@ -50,7 +50,7 @@ class LiveRun:
         assert process.returncode == 0, process.stderr
 
     def ask(self, verb, *args, **options):
-        return self.shim(verb, self.name, *args, **options)
+        return self.cli(verb, self.name, *args, **options)
 
     def status(self):
         return parsed(self.ask("status", "--json"))[0]

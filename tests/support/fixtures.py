@@ -6,15 +6,21 @@ import subprocess
 
 import pytest
 
-from shim import Executor, Task
-from shim.run import run as polling
-from shim.run import services
+from shim import Executor, Task, launcher as polling, services
 from shim.sandbox import images
 from tests.support.bucket import Bucket
+from tests.support.command import run_shim
 from tests.support.condor import LiveRun
 from tests.support.needs import needed, unavailable
 from tests.support.proxy import Proxy
 from tests.support.scheduler import ScriptedScheduler
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs `shim ARGS` in the test's directory."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *args, env=None: run_shim(args, env)
 
 
 @pytest.fixture
@@ -76,8 +82,8 @@ def execute(submit, scheduler):
 
 
 @pytest.fixture
-def run(store, shim):
+def run(store, cli):
     """A run on the real pool. Whatever the test leaves of it in the queue is removed."""
-    live = LiveRun(shim)
+    live = LiveRun(cli)
     yield live
     subprocess.run(["condor_rm", *live.constraint], capture_output=True)

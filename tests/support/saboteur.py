@@ -7,8 +7,6 @@ full) or `disk` (it stays full from the Nth on). REPORT receives the count of su
 It needs Linux 5.5, and no privilege.
 """
 
-# ruff: noqa: PTH
-# It starts hundreds of times, and pathlib is slow to load.
 import ctypes
 import errno
 import fcntl

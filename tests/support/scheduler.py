@@ -10,8 +10,8 @@ import psutil
 
 from shim.backends.protocol import Address, Cluster, JobView, Phase
 from shim.errors import SchedulerError
-from shim.stage.exits import explain_exit
-from shim.stage.jobdir import BOOTSTRAP
+from shim.job.directory import BOOTSTRAP
+from shim.job.exits import explain_exit
 
 
 class ScriptedScheduler:
@@ -33,8 +33,8 @@ class ScriptedScheduler:
     def address(self):
         return Address("scripted", None)
 
-    def admit(self, shape):
-        return shape
+    def admit(self, needs):
+        return needs
 
     def submit(self, jobs):
         self._answer("submit")

@@ -1,7 +1,6 @@
 """moto stands in for the store in tests of logic."""
 
 import secrets
-import sys
 
 import boto3
 import pytest
@@ -32,20 +31,3 @@ def bucket(s3):
     name = f"test-{secrets.token_hex(6)}"
     s3.create_bucket(Bucket=name)
     return name
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Runs `shim ARGS` in this process, and returns its exit status, stdout and stderr."""
-    from shim.cli import main
-
-    monkeypatch.chdir(tmp_path)
-
-    def run(*args):
-        monkeypatch.setattr(sys, "argv", ["shim", *map(str, args)])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return run

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from shim import InvalidInputError, Task, logs
 from shim.backends.condor import ads, machines
-from shim.run.dry_run import descriptions
+from shim.job.directory import SOURCES
+from shim.job.exits import Exit
+from shim.job.requirements import requirements_of
 from shim.settings import load_settings
-from shim.stage.exits import Exit
-from shim.stage.jobdir import SOURCES
-from shim.stage.shape import shape_of
+from shim.submit.dry_run import descriptions
 
 classad2 = pytest.importorskip("classad2")
 DEFAULTS = {"name": "t", "image": "unused:1", "command": "true"}
@@ -153,9 +153,9 @@ def test_a_workers_path_narrows_the_runtime_to_one_that_can_mount_it():
 
 def test_a_retry_never_asks_for_more_than_the_largest_machine_has():
     settings = load_settings()
-    shape = shape_of(Task(**DEFAULTS, memory="3G", disk="1G"), settings)
+    needs = requirements_of(Task(**DEFAULTS, memory="3G", disk="1G"), settings)
     machine = {"HasDocker": True, "TotalSlotCpus": 1, "TotalSlotMemory": 8000, "TotalSlotDisk": 2**30}
-    assert machines.admit(shape, [machine], settings).memory_steps == (3072, 6144, 8000)
+    assert machines.admit(needs, [machine], settings).memory_steps == (3072, 6144, 8000)
 
 
 def test_python_and_the_bootstrap_agree_on_exit_codes():

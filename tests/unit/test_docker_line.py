@@ -6,8 +6,8 @@ import shlex
 import pytest
 
 from shim.errors import InvalidInputError
+from shim.readers.docker_line import translate
 from shim.task import Task
-from shim.task.docker_line import translate
 
 
 def line(text, **options):

@@ -1,13 +1,12 @@
 """`shim init`"""
 
-import subprocess
-import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 
 from shim.settings import CONF, load_settings, user_file
+from tests.support.command import run_shim
 
 PROJECT = Path("shim.toml")
 
@@ -18,7 +17,7 @@ def _in_a_project(tmp_path, monkeypatch):
 
 
 def init(*args):
-    return subprocess.run([sys.executable, "-m", "shim", "init", *args], capture_output=True, text=True)
+    return run_shim(["init", *args])
 
 
 def test_it_writes_the_example_and_none_of_the_callers_keys(monkeypatch):

@@ -20,7 +20,7 @@ from botocore.exceptions import ClientError
 
 from shim import Cause, InvalidInputError, SchedulerError, State, Status, StoreError
 from shim.engines.nextflow import queue
-from shim.engines.nextflow.batch import DEFAULT_QUEUE, Batch
+from shim.engines.nextflow.batch import DEFAULT_QUEUE, BatchService
 from shim.engines.nextflow.endpoint import MAX_REQUEST_BYTES, serving
 
 KEYS = ReadOnlyCredentials("the-key", "the-secret", None)
@@ -81,7 +81,7 @@ def until(condition):
 class Endpoint:
     def __init__(self):
         self.executors = {None: NotingExecutor("run"), "gpu": NotingExecutor("run-gpu")}
-        self.executor, self.batch = self.executors[None], Batch("run", self.open_executor)
+        self.executor, self.batch = self.executors[None], BatchService("run", self.open_executor)
 
     def open_executor(self, _, profile):
         if profile not in self.executors:

@@ -5,14 +5,14 @@ import sys
 
 import pytest
 from botocore.credentials import ReadOnlyCredentials
-from click.testing import CliRunner
 
 from shim import InvalidInputError
-from shim.cli import nextflow
-from shim.engines.nextflow.config import StoreAccess, config_text, environment
+from shim.api import StoreAccess
+from shim.engines.nextflow import launcher
+from shim.engines.nextflow.config import config_text, environment
 from shim.engines.nextflow.launcher import checked_command
 
-STORE = StoreAccess("s3://b/work", "http://127.0.0.1:9/it's", "us-east-1", ReadOnlyCredentials("id", "hush", None))
+STORE = StoreAccess("s3://b/", "http://127.0.0.1:9/it's", "us-east-1", ReadOnlyCredentials("id", "hush", None))
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_the_environment_leaves_nextflow_no_other_keys_and_no_proxy():
         "AWS_SECRET_ACCESS_KEY": "hush",
         "AWS_ENDPOINT_URL_BATCH": "http://127.0.0.1:9",
         "AWS_EC2_METADATA_DISABLED": "true",
-        "NXF_WORK": "s3://b/work",
+        "NXF_WORK": "s3://b/nextflow-work",
         "NO_PROXY": "lab,127.0.0.1",
         "no_proxy": "lab,127.0.0.1",
     }
@@ -68,17 +68,16 @@ def test_a_nextflow_that_cannot_use_the_endpoint_is_not_started(install, script,
         checked_command(arguments)
 
 
-def test_nextflows_options_pass_through_as_typed(install, monkeypatch, tmp_path):
+def test_nextflows_options_pass_through_as_typed(cli, install, monkeypatch, tmp_path):
     install(f'[ "$1" = -v ] && echo nextflow version 26.04.6.1 || {{ printf "%s\\n" "$@" >{tmp_path}/seen; exit 7; }}')
-    monkeypatch.setattr(nextflow, "_store_access", lambda _: STORE)
+    monkeypatch.setattr(launcher, "store_access", lambda _: STORE)
     words = ["-log", "a b.log", "run", "x.nf", "-resume", "--profile", "$x", "--help"]
-    assert CliRunner().invoke(nextflow.command, words, standalone_mode=False).return_value == 7
+    assert cli("nextflow", *words).returncode == 7
     assert (tmp_path / "seen").read_text().splitlines()[2:] == words
 
 
-def test_scoped_keys_are_refused_and_never_widened():
-    result = CliRunner().invoke(nextflow.command, ["run", "x"], env={"SHIM_SCOPED_CREDENTIALS": "true"})
-    assert "scoped_credentials" in str(result.exception)
+def test_scoped_keys_are_refused_and_never_widened(cli):
+    assert "scoped_credentials" in cli("nextflow", "run", "x", env={"SHIM_SCOPED_CREDENTIALS": "true"}).stderr
 
 
 def test_a_missing_extra_is_named():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from shim.engines.nextflow.stand_in import JOB_FILES
-from shim.stage.jobdir import LIBRARY, SOURCES
+from shim.job.directory import LIBRARY, SOURCES
 
 AWS, MARKER = JOB_FILES / "aws", "s3://work/ab/.exitcode"
 # Notes each line of a `run` file, and says that it has copied the last two words.

@@ -5,13 +5,10 @@ from pathlib import Path
 
 import boto3
 import pytest
-from click.testing import CliRunner
 from moto import mock_aws
 
-from shim import InvalidInputError, StoreError, Task
-from shim.cli import docker
-from shim.cli.launch import Launch
-from shim.engines.nextflow.script import Script
+from shim import InvalidInputError, StoreError, Task, engines
+from shim.engines.nextflow.script import WrapperScript
 from shim.engines.nextflow.wrapper import adapt
 
 DATA = Path(__file__).parents[1] / "data/nextflow"
@@ -99,11 +96,11 @@ def test_a_given_mount_serves_the_inputs_in_it(task_of):
     ],
 )
 def test_which_inputs_may_be_outputs(pattern, name, expected):
-    assert Script(f"### ---\n### outputs:\n### - '{pattern}'\n### ...\n", HERE).may_be_output(name) is expected
+    assert WrapperScript(f"### ---\n### outputs:\n### - '{pattern}'\n### ...\n", HERE).may_be_output(name) is expected
 
 
 def test_without_a_header_any_input_may_be_an_output():
-    assert Script("ln -s /fusion/s3/data/x x", HERE).may_be_output("x")
+    assert WrapperScript("ln -s /fusion/s3/data/x x", HERE).may_be_output("x")
 
 
 def test_the_header_names_the_image_unless_the_user_does(task_of):
@@ -146,14 +143,14 @@ def test_mistakes_are_explained(task_of, text, fields, error, message):
         task_of(text, **fields)
 
 
-def test_only_a_fusion_line_may_ask_for_fuse_privileges(monkeypatch):
+def test_only_a_fusion_line_may_ask_for_fuse_privileges(cli, monkeypatch):
     launched = []
-    monkeypatch.setattr(Launch, "go", lambda launch: launched.append(launch.fields))
+    monkeypatch.setattr(engines, "completed", lambda fields, _: launched.append(fields) or fields)
     fuse = "--privileged --device /dev/fuse --cap-add=SYS_ADMIN --security-opt apparmor:unconfined -m 1g"
     fusion = f"debian /usr/bin/fusion bash {HERE}/.command.run"
 
     def refusal(line):
-        return CliRunner().invoke(docker.command, ["run", *line.split()]).exception
+        return cli("docker", "--dry-run", "run", *line.split()).stderr or None
 
     assert refusal(f"{fuse} {fusion}") is None
     assert launched[0]["memory"] == "1g"

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import shim
-from shim.backends.local.queue import Queue
-from shim.stage.jobdir import StateDirectory
+from shim.backends.local.queue import LocalQueue
+from shim.job.directory import StateDirectory
 from tests.support import surface
 from tests.support.bucket import Bucket
 
@@ -79,7 +79,7 @@ def test_a_released_state_directory_opens(release, tmp_path):
     for name, text in release["job directory"].items():
         (directory.path / name).parent.mkdir(parents=True, exist_ok=True)
         (directory.path / name).write_text(text)
-    queue = Queue(directory)
+    queue = LocalQueue(directory)
     assert (queue.order().jobs.count, queue.progress().next_job, queue.queued()[0].view.phase.name) == (1, 1, "RUNNING")
     assert directory.read_grant()[0]["AWS_REGION"] == "us-east-1"
 

@@ -9,10 +9,10 @@ import pytest
 
 import shim
 from shim.backends.protocol import JobView, Phase
+from shim.formats.notes import Note
 from shim.settings import load_settings
 from shim.store.client import Object, Store
 from shim.store.credentials import scope_policy, worker_endpoint
-from shim.workdir.notes import Note
 
 
 def many(count, **fields):
@@ -158,7 +158,7 @@ def test_a_run_stored_in_format_1_opens_whole(store, scheduler, cli, tmp_path):
         "a",
         0o100,
     )
-    assert (cli("retry", "old", "--detach")[0], scheduler.submitted[0].shape.memory_steps[0]) == (0, 1)
+    assert (cli("retry", "old", "--detach")[0], scheduler.submitted[0].needs.memory_steps[0]) == (0, 1)
 
 
 def test_json_has_the_promised_fields(store, submit, cli):

@@ -10,16 +10,15 @@ import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from shim import Cause, SchedulerError, State, Task
+from shim import Cause, SchedulerError, State, Task, launcher as polling
 from shim.backends.protocol import JobView, Phase
-from shim.run import run as polling
-from shim.run.run import Run
-from shim.run.services import Services
-from shim.run.staging import Request
+from shim.formats.notes import Note
+from shim.inputs.resolve import Request
+from shim.launcher import Launcher
+from shim.services import Services
 from shim.settings import load_settings
 from shim.store.client import Object
 from shim.store.credentials import Keys
-from shim.workdir.notes import Note
 from tests.support.scheduler import ScriptedScheduler
 
 WORKDIR = "s3://bucket/r/t/"
@@ -68,10 +67,10 @@ class TaskLife(RuleBasedStateMachine):
         self.settings = load_settings(root="s3://bucket", state_dir=self.home.name, s5cmd=Path(__file__))
         self.store, self.scheduler = MemoryStore(self.settings), ScriptedScheduler()
         self.patches = [
-            patch("shim.run.services.open_backend", lambda settings: self.scheduler),
-            patch("shim.run.services.Services.store", self.store),
-            patch("shim.run.submitter.credentials.job_keys", lambda *_: None),
-            patch("shim.run.keeper.job_keys", lambda *_: Keys({}, None)),
+            patch("shim.services.open_backend", lambda settings: self.scheduler),
+            patch("shim.services.Services.store", self.store),
+            patch("shim.submit.outgoing.credentials.job_keys", lambda *_: None),
+            patch("shim.track.key_renewal.job_keys", lambda *_: Keys({}, None)),
             patch.multiple(polling, STORE_INTERVALS=(0, 0), SCHEDULER_INTERVALS=(0, 0)),
         ]
         for each in self.patches:
@@ -96,8 +95,8 @@ class TaskLife(RuleBasedStateMachine):
 
     @rule()
     def new_launcher(self):
-        self.run = Run(Services(self.settings), "r")
-        self.run.tracker.ledger.refresh()
+        self.run = Launcher(Services(self.settings), "r")
+        self.run.tracker.run_index.refresh()
 
     @rule()
     def same_command_again(self):
@@ -119,7 +118,7 @@ class TaskLife(RuleBasedStateMachine):
 
     @rule()
     def wait(self):
-        self.run.poll()
+        self.run.wait_a_step()
 
     # The scheduler
 

@@ -8,20 +8,19 @@ from html.parser import HTMLParser
 from itertools import count
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
-from shim.run.ledger import Ledger
-from shim.run.stats import export, tables
-from shim.run.stats.attempts import read_attempts
-from shim.run.stats.report import as_html
-from shim.run.stats.summary import Summary
+from shim.formats.keys import RunKeys
+from shim.formats.notes import LAUNCHER, Note
+from shim.formats.states import Cause, State
+from shim.formats.submission import Batch, Entry, Submission
+from shim.reports.stats import export, tables
+from shim.reports.stats.attempts import read_attempts
+from shim.reports.stats.report import as_html
+from shim.reports.stats.summary import Summary
 from shim.task import Task
 from shim.task.units import MIB
-from shim.workdir.keys import RunKeys
-from shim.workdir.notes import LAUNCHER, Note
-from shim.workdir.states import Cause, State
-from shim.workdir.submission import Batch, Entry, Submission
+from shim.track.run_index import RunIndex
 
 START = 1_800_000_000
 
@@ -30,7 +29,7 @@ class MadeUpRun:
     """A ledger, and the little of a store that statistics read. Times count from START."""
 
     def __init__(self):
-        self.ledger = Ledger(self, RunKeys("s3://bucket/", "run"))
+        self.run_index = RunIndex(self, RunKeys("s3://bucket/", "run"))
         self.objects = {}
         self._numbers = count(1)
 
@@ -42,23 +41,23 @@ class MadeUpRun:
         number = next(self._numbers)
         batch = Batch(f"t{number}", 1, [Entry(name, definition, {}) for name in names])
         submission = Submission("host", "condor", None, None, {}, [batch])
-        self.ledger.file(self.ledger.run.submission(number), submission, START + at)
+        self.run_index.add_submission(self.run_index.run.submission(number), submission, START + at)
 
     def note(self, name, at, state, cause=None, exit_code=None, execution=LAUNCHER):
-        placed = self.ledger.current[name]
+        placed = self.run_index.current[name]
         cause = cause and Cause(cause)
-        self.ledger.add_note(
-            Note(placed.filed.token, placed.index, execution, State(state), cause, exit_code, START + at)
+        self.run_index.add_note(
+            Note(placed.batch.token, placed.index, execution, State(state), cause, exit_code, START + at)
         )
 
     def end(self, name, at, state="succeeded", cause=None, exit_code=None, *, seconds=(1, 5, 2), peak=0, **more):
         """An execution's note and record. Returns the record's address."""
-        placed = self.ledger.current[name]
-        execution = f"{placed.filed.token}-{next(self._numbers)}"
+        placed = self.run_index.current[name]
+        execution = f"{placed.batch.token}-{next(self._numbers)}"
         self.note(name, at, state, cause, exit_code, execution)
         record = {
             "format": 1,
-            "token": placed.filed.token,
+            "token": placed.batch.token,
             "execution": execution,
             "host": "e1",
             "staging": "fetch",
@@ -76,7 +75,7 @@ class MadeUpRun:
         return url
 
     def summary(self):
-        return Summary("run", read_attempts(self, self.ledger, self.ledger.current))
+        return Summary("run", read_attempts(self, self.run_index, self.run_index.current))
 
 
 @pytest.fixture
@@ -174,7 +173,7 @@ def test_tasks_are_grouped_by_step_or_else_by_request(run):
     run.submit("big", memory="8G")
     run.submit("x", memory="1G", env={"SHIM_STEP": "align"})
     run.submit("y", memory="2G", env={"SHIM_STEP": "align"})
-    for name in run.ledger.current:
+    for name in run.run_index.current:
         run.end(name, at=10)
     assert {step.name: len(step.attempts) for step in run.summary().steps} == {"S1 .. S2": 2, "big": 1, "align": 2}
 

@@ -7,12 +7,11 @@ import subprocess
 import tracemalloc
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from shim.errors import InvalidInputError
-from shim.task.files import read_task_file
-from shim.task.tables import expand
+from shim.readers.tables import expand
+from shim.readers.task_files import read_task_file
 
 AWKWARD = """ a  'b' "c" $HOME `id` $(id) * \\ ; {{name}} """
 

@@ -6,8 +6,7 @@ from datetime import timedelta
 from types import MappingProxyType
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from shim.errors import InvalidInputError
 from shim.task import ImageKind, Task, check_together, names

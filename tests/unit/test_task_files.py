@@ -3,8 +3,10 @@
 import pytest
 
 from shim.errors import InvalidInputError
+from shim.readers.documents import read_document
+from shim.readers.env_files import parse_env, read_env_file
+from shim.readers.task_files import read_task_file
 from shim.task import Task
-from shim.task.files import parse_env, read_document, read_env_file, read_task_file
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 15))
 ALIAS_CHAIN = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in range(1, 50))

@@ -6,9 +6,9 @@ from typing import Any
 
 from shim.backends.condor.policy import BY_A_PERSON, DISK_SUBCODE, MEMORY_SUBCODE, Hold
 from shim.backends.protocol import JobView, Phase
-from shim.stage.exits import RUN_AGAIN_LATER, explain_exit
+from shim.formats.states import Cause
+from shim.job.exits import RUN_AGAIN_LATER, explain_exit
 from shim.task.units import MIB, format_size
-from shim.workdir.states import Cause
 
 Ad = Mapping[str, Any]
 IDLE, REMOVED, HELD = 1, 3, 5

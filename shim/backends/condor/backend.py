@@ -12,11 +12,11 @@ from shim.backends.condor.description import EVENT_LOG, describe
 from shim.backends.condor.mounts import mount_keys
 from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase
 from shim.errors import SchedulerError
+from shim.formats.keys import RunKeys
+from shim.job.directory import StateDirectory
+from shim.job.requirements import JobRequirements
 from shim.logs import log
 from shim.settings import Settings
-from shim.stage.jobdir import StateDirectory
-from shim.stage.shape import Shape
-from shim.workdir.keys import RunKeys
 
 FIRST_CONTACT_SECONDS = 6
 SUBMIT_PATIENCE = 10  # times the timeout of other calls: spooling copies the image
@@ -64,13 +64,13 @@ class CondorBackend:
     def address(self) -> Address:
         return Address(self._schedd["name"], self._schedd["pool"])
 
-    def admit(self, shape: Shape) -> Shape:
-        return machines.admit(shape, self._machines, self._settings)
+    def admit(self, needs: JobRequirements) -> JobRequirements:
+        return machines.admit(needs, self._machines, self._settings)
 
     def submit(self, jobs: JobSet) -> None:
         settings, directory = self._settings, self._state.jobs(jobs.token)
         spool = not self._schedd["is_here"] if settings.spool is None else settings.spool
-        for name in mount_keys(jobs.shape, settings).directories:
+        for name in mount_keys(jobs.needs, settings).directories:
             (directory.path / name).mkdir()
         try:
             warnings = self._connection.call(

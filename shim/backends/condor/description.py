@@ -6,10 +6,10 @@ from pathlib import Path
 from shim.backends.condor.mounts import mount_keys
 from shim.backends.condor.policy import policy_keys, resource_keys
 from shim.backends.protocol import JobSet
+from shim.job.directory import BOOTSTRAP, KEYS, PLAN
+from shim.job.plan import jobs_per_plan
+from shim.job.requirements import JobRequirements
 from shim.settings import Settings
-from shim.stage.jobdir import BOOTSTRAP, KEYS, PLAN
-from shim.stage.plan import jobs_per_plan
-from shim.stage.shape import Shape
 from shim.task import ImageKind
 from shim.task.names import PLAIN
 from shim.task.site_keys import layered
@@ -23,12 +23,12 @@ _STEERING = re.compile(r"PATH|IFS|ENV|(BASH|LD|AWS|S3|SSL|APPTAINER|SINGULARITY|
 
 def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap: Path | None = None) -> str:
     """The submit description, less its queue statement."""
-    shape = jobs.shape
-    mounts = mount_keys(shape, settings)
+    needs = jobs.needs
+    mounts = mount_keys(needs, settings)
     plan = f"{PLAN}$INT(ShimPlan)"
     shipped = [plan, *jobs.shipped("$(Process)"), *filter(None, [jobs.s5cmd]), *mounts.directories]
     keys = layered(
-        _container_keys(shape, mounts.runtime),
+        _container_keys(needs, mounts.runtime),
         mounts.keys,
         {
             "initialdir": str(jobs.directory),
@@ -41,8 +41,8 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
             "transfer_input_files": ", ".join(shipped),
             "encrypt_input_files": f"{KEYS}, {jobs.secrets('$(Process)')}",
             "transfer_output_files": '""',
-            "request_cpus": str(shape.cpus),
-            **({"request_gpus": str(shape.gpus)} if shape.gpus else {}),
+            "request_cpus": str(needs.cpus),
+            **({"request_gpus": str(needs.gpus)} if needs.gpus else {}),
             **resource_keys(jobs),
             "want_graceful_removal": "true",
             "job_max_vacate_time": str(VACATE_SECONDS),
@@ -55,21 +55,21 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
         {"leave_in_queue": "false"} if spool else {"error": "job-$(Process).err", "log": EVENT_LOG},
         {"max_idle": str(settings.max_idle)} if jobs.count > settings.max_idle and not spool else {},
         # Only the worker's own network can reach a store on loopback.
-        {"docker_network_type": "host"} if jobs.store_is_loopback and shape.image else {},
-        dict(shape.site_keys),
+        {"docker_network_type": "host"} if jobs.store_is_loopback and needs.image else {},
+        dict(needs.site_keys),
     )
     return "".join(f"{key} = {value}\n" for key, value in keys.items())
 
 
-def _container_keys(shape: Shape, runtime: str) -> dict[str, str]:
-    if not shape.image:
+def _container_keys(needs: JobRequirements, runtime: str) -> dict[str, str]:
+    if not needs.image:
         return {}
-    keys = {"universe": "container", "container_image": shape.image.canonical, "docker_override_entrypoint": "true"}
-    if shape.image.kind is ImageKind.WORKER:
+    keys = {"universe": "container", "container_image": needs.image.canonical, "docker_override_entrypoint": "true"}
+    if needs.image.kind is ImageKind.WORKER:
         keys["transfer_container"] = "false"
     if runtime == "docker":
         keys["requirements"] = "TARGET.HasDocker"
-    elif runtime == "apptainer" and shape.image.kind is ImageKind.REGISTRY:
+    elif runtime == "apptainer" and needs.image.kind is ImageKind.REGISTRY:
         # A worker that has both runtimes gives any job that wants a Docker image to Docker, and runs one that
         # wants no kind of image outside any container. So this asks in the way that an oras:// image does.
         keys |= {"requirements": "TARGET.HasSingularity", "MY.WantDockerImage": "false", "MY.WantSandboxImage": "true"}

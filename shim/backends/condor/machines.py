@@ -7,8 +7,8 @@ from dataclasses import replace
 from shim.backends.condor.ads import Ad
 from shim.backends.condor.mounts import SCRATCH_SINCE, mount_keys
 from shim.errors import InvalidInputError
+from shim.job.requirements import JobRequirements
 from shim.settings import Settings
-from shim.stage.shape import Shape
 from shim.task.units import MIB, format_size
 
 MACHINE_ATTRIBUTES = [
@@ -20,33 +20,33 @@ _RUNTIMES = {"docker": ["HasDocker"], "apptainer": ["HasSingularity"], "any": ["
 _ANYWAY = "or use --submit-anyway if machines join on demand."
 
 
-def admit(shape: Shape, machines: Sequence[Ad], settings: Settings) -> Shape:
-    shape = replace(shape, runtime=mount_keys(shape, settings).runtime)
+def admit(needs: JobRequirements, machines: Sequence[Ad], settings: Settings) -> JobRequirements:
+    needs = replace(needs, runtime=mount_keys(needs, settings).runtime)
     # A pool that shows no machines may start them on demand, or flock elsewhere.
-    if settings.submit_anyway or not machines or ("universe", "local") in shape.site_keys:
-        return shape
-    able = _offering(shape.runtime, machines) if shape.image else machines
+    if settings.submit_anyway or not machines or ("universe", "local") in needs.site_keys:
+        return needs
+    able = _offering(needs.runtime, machines) if needs.image else machines
     if not able:
-        raise InvalidInputError(f"{_no_runtime(shape.runtime)} Choose another --runtime or image, {_ANYWAY}")
+        raise InvalidInputError(f"{_no_runtime(needs.runtime)} Choose another --runtime or image, {_ANYWAY}")
     request = {
-        "RequestCpus": shape.cpus,
-        "RequestGPUs": shape.gpus,
-        "RequestMemory": shape.memory_steps[0],
-        "RequestDisk": shape.disk_steps[0] * 1024,
+        "RequestCpus": needs.cpus,
+        "RequestGPUs": needs.gpus,
+        "RequestMemory": needs.memory_steps[0],
+        "RequestDisk": needs.disk_steps[0] * 1024,
     }
     if shortage := _shortage(request, able):
         raise InvalidInputError(f"{shortage}, {_ANYWAY}")
-    if shape.scratch_to_mount and max(map(_version, able)) < SCRATCH_SINCE:
-        shape = _with_scratch_by_bind(shape, able, settings)
-    return shape.capped(int(max(machine.get("TotalSlotMemory", 0) for machine in able)))
+    if needs.scratch_to_mount and max(map(_version, able)) < SCRATCH_SINCE:
+        needs = _with_scratch_by_bind(needs, able, settings)
+    return needs.capped(int(max(machine.get("TotalSlotMemory", 0) for machine in able)))
 
 
-def _with_scratch_by_bind(shape: Shape, machines: Sequence[Ad], settings: Settings) -> Shape:
-    if shape.runtime != "docker" and settings.apptainer_binds and _offering("apptainer", machines):
-        return replace(shape, runtime="apptainer", scratch_by_bind=True)
+def _with_scratch_by_bind(needs: JobRequirements, machines: Sequence[Ad], settings: Settings) -> JobRequirements:
+    if needs.runtime != "docker" and settings.apptainer_binds and _offering("apptainer", machines):
+        return replace(needs, runtime="apptainer", scratch_by_bind=True)
     raise InvalidInputError(
         "The pool's workers run HTCondor {}.{}, and a mount at ".format(*max(map(_version, machines)))
-        + f"{shape.scratch_to_mount[0]} needs 24.3 or later. Use -i to place the data in the working directory, "
+        + f"{needs.scratch_to_mount[0]} needs 24.3 or later. Use -i to place the data in the working directory, "
         "or --runtime apptainer where the site enables binds (setting apptainer_binds)."
     )
 

@@ -4,8 +4,8 @@ import posixpath
 from dataclasses import dataclass
 
 from shim.errors import InvalidInputError
+from shim.job.requirements import JobRequirements
 from shim.settings import Settings
-from shim.stage.shape import Shape
 from shim.task import Mount, Runtime, names
 from shim.task.site_keys import layered
 
@@ -19,35 +19,35 @@ class MountKeys:
     directories: list[str]  # empty ones to ship, for binding
 
 
-def mount_keys(shape: Shape, settings: Settings) -> MountKeys:
-    runtime = _runtime_for(shape, settings)
+def mount_keys(needs: JobRequirements, settings: Settings) -> MountKeys:
+    runtime = _runtime_for(needs, settings)
     layers, binds, directories = [], [], []
-    if shape.scratch_by_bind:
-        directories = [f"shim-mount-{number}" for number in range(len(shape.scratch_to_mount))]
-        binds += [f"{name}:{path}" for name, path in zip(directories, shape.scratch_to_mount, strict=True)]
-    elif shape.scratch_to_mount:
+    if needs.scratch_by_bind:
+        directories = [f"shim-mount-{number}" for number in range(len(needs.scratch_to_mount))]
+        binds += [f"{name}:{path}" for name, path in zip(directories, needs.scratch_to_mount, strict=True)]
+    elif needs.scratch_to_mount:
         version = "{}.{}.0".format(*SCRATCH_SINCE)
-        layers.append({"mount_under_scratch": ",".join(shape.scratch_to_mount)})
+        layers.append({"mount_under_scratch": ",".join(needs.scratch_to_mount)})
         layers.append({"requirements": f'versionGE(split(TARGET.CondorVersion)[1], "{version}")'})
     if runtime != "apptainer":
-        volumes = sorted({f"TARGET.HasDockerVolume{_volume(mount, settings)}" for mount in shape.worker_mounts})
+        volumes = sorted({f"TARGET.HasDockerVolume{_volume(mount, settings)}" for mount in needs.worker_mounts})
         either = "TARGET.HasDocker =!= true || " if runtime == "any" else ""
         layers += [{"requirements": either + " && ".join(volumes)}] if volumes else []
     if runtime != "docker" and settings.apptainer_binds:
-        binds += [_bind(mount) for mount in shape.worker_mounts]
+        binds += [_bind(mount) for mount in needs.worker_mounts]
         binds += [f"{settings.worker_cache}:{settings.worker_cache}"] if settings.worker_cache else []
-    if binds and shape.image:
+    if binds and needs.image:
         layers.append({"MY.SingularityBind": f'"{",".join(binds)}"'})
     return MountKeys(runtime, layered(*layers), directories)
 
 
-def _runtime_for(shape: Shape, settings: Settings) -> Runtime:
-    unknown = [mount for mount in shape.worker_mounts if not _volume(mount, settings)]
-    docker = shape.runtime != "apptainer" and not unknown
-    apptainer = shape.runtime != "docker" and (settings.apptainer_binds or not shape.worker_mounts)
+def _runtime_for(needs: JobRequirements, settings: Settings) -> Runtime:
+    unknown = [mount for mount in needs.worker_mounts if not _volume(mount, settings)]
+    docker = needs.runtime != "apptainer" and not unknown
+    apptainer = needs.runtime != "docker" and (settings.apptainer_binds or not needs.worker_mounts)
     if docker or apptainer:
         return "any" if docker and apptainer else "docker" if docker else "apptainer"
-    mount = (unknown or shape.worker_mounts)[0]
+    mount = (unknown or needs.worker_mounts)[0]
     raise InvalidInputError(
         f"This pool is not known to mount the worker's {mount.source} at {mount.target}. Docker needs a volume that "
         "the site defined (setting docker_volumes), and Apptainer needs binds enabled (setting apptainer_binds). "

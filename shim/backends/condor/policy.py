@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from enum import IntEnum
 
 from shim.backends.protocol import JobSet
+from shim.job.exits import HOPELESS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, STAGING_ALLOWANCE
 from shim.settings import Settings
-from shim.stage.exits import HOPELESS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, STAGING_ALLOWANCE
 
 
 class Hold(IntEnum):
@@ -69,7 +69,7 @@ def _growing(steps: list[int], was_short: str, provisioned: str) -> str:
 
 
 def resource_keys(jobs: JobSet) -> dict[str, str]:
-    memory, disk = list(jobs.shape.memory_steps), [1024 * mib for mib in jobs.shape.disk_steps]
+    memory, disk = list(jobs.needs.memory_steps), [1024 * mib for mib in jobs.needs.disk_steps]
     return {
         "request_memory": _growing(memory, _short_of_memory("LastHoldReason"), "MemoryProvisioned"),
         "request_disk": _growing(disk, _short_of_disk("LastHoldReason"), "DiskProvisioned"),
@@ -78,8 +78,8 @@ def resource_keys(jobs: JobSet) -> dict[str, str]:
 
 def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     can_grow = (
-        f"{_short_of_memory('HoldReason')} && ShimResourceHolds < {len(jobs.shape.memory_steps)}"
-        f" || {_short_of_disk('HoldReason')} && ShimResourceHolds < {len(jobs.shape.disk_steps)}"
+        f"{_short_of_memory('HoldReason')} && ShimResourceHolds < {len(jobs.needs.memory_steps)}"
+        f" || {_short_of_disk('HoldReason')} && ShimResourceHolds < {len(jobs.needs.disk_steps)}"
     )
     may_pass = _set([Hold.OUTPUT_TRANSFER, Hold.INPUT_TRANSFER, Hold.DOCKER_IMAGE, Hold.APPTAINER_TEST])
     worth_retrying = (

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shim.stage.jobdir import StateDirectory
+from shim.job.directory import StateDirectory
 
 
 @dataclass(frozen=True)

@@ -15,16 +15,16 @@ from filelock import FileLock
 
 from shim.backends.local.account import Account
 from shim.backends.local.cores import core_count
-from shim.backends.local.queue import Order, Progress, Queue
+from shim.backends.local.queue import LocalQueue, Order, RunnerProgress
 from shim.backends.local.runtimes import runtime_of, with_runtime
 from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase
 from shim.errors import InvalidInputError, SchedulerError
+from shim.formats.keys import RunKeys
+from shim.formats.states import Cause
+from shim.job.directory import StateDirectory
+from shim.job.requirements import JobRequirements
 from shim.settings import Settings
-from shim.stage.jobdir import StateDirectory
-from shim.stage.shape import Shape
 from shim.task.units import MIB, format_size
-from shim.workdir.keys import RunKeys
-from shim.workdir.states import Cause
 
 SCHEME = "local:"
 
@@ -39,17 +39,17 @@ class LocalBackend:
     def address(self) -> Address:
         return Address(f"{SCHEME}{socket.gethostname()}:{self._state.path}", None)
 
-    def admit(self, shape: Shape) -> Shape:
+    def admit(self, needs: JobRequirements) -> JobRequirements:
         memory_mib = psutil.virtual_memory().total // MIB
         if not self._settings.submit_anyway:
-            _refuse_shortage(shape, memory_mib)
+            _refuse_shortage(needs, memory_mib)
         account = Account.for_jobs(self._state)
-        shape = with_runtime(shape, account)
-        _refuse_unreachable_paths(shape, account)
-        return shape.capped(memory_mib)
+        needs = with_runtime(needs, account)
+        _refuse_unreachable_paths(needs, account)
+        return needs.capped(memory_mib)
 
     def submit(self, jobs: JobSet) -> None:
-        settings, queue = self._settings, Queue(self._state.jobs(jobs.token))
+        settings, queue = self._settings, LocalQueue(self._state.jobs(jobs.token))
         order = Order(
             jobs=replace(jobs, environment={}),  # the plan carries it
             account=Account.for_jobs(self._state),
@@ -80,12 +80,12 @@ class LocalBackend:
 
     def poll(self, run: RunKeys) -> dict[str, Cluster]:
         clusters = {}
-        for token, queue in Queue.of_run(self._asked_state(), run).items():
+        for token, queue in LocalQueue.of_run(self._asked_state(), run).items():
             if not queue.has_runner():
                 _clear_after_runner(queue)
                 continue
             # In this order, a job that starts between the two readings is seen in one of them.
-            progress = queue.progress() or Progress()
+            progress = queue.progress() or RunnerProgress()
             cluster = clusters[token] = Cluster({job: queued.view for job, queued in queue.queued().items()})
             if progress.rest.phase is not Phase.ENDED:
                 cluster.unborn_from, cluster.unborn = progress.next_job, progress.rest
@@ -100,15 +100,15 @@ class LocalBackend:
         self._queue(token).cancel(jobs)
 
     def explain_idle(self, token: str) -> str:
-        if (self._queue(token).progress() or Progress()).has_image:
+        if (self._queue(token).progress() or RunnerProgress()).has_image:
             return f"It is waiting for its turn on this machine's {core_count()} cores. Nothing to fix."
         return "This machine is getting the image. Nothing to fix."
 
     def close(self) -> None:
         """The runners go on."""
 
-    def _queue(self, token: str) -> Queue:
-        return Queue(self._asked_state().jobs(token))
+    def _queue(self, token: str) -> LocalQueue:
+        return LocalQueue(self._asked_state().jobs(token))
 
     def _asked_state(self) -> StateDirectory:
         """Where the jobs in question were submitted. Not seeing them from elsewhere must not pass for their loss."""
@@ -126,29 +126,29 @@ class LocalBackend:
         return StateDirectory(Path(path))
 
 
-def _refuse_shortage(shape: Shape, memory_mib: int) -> None:
-    if shape.memory_steps[0] > memory_mib:
+def _refuse_shortage(needs: JobRequirements, memory_mib: int) -> None:
+    if needs.memory_steps[0] > memory_mib:
         raise InvalidInputError(
-            f"The task asks for {format_size(shape.memory_steps[0] * MIB)} of memory; this machine has "
+            f"The task asks for {format_size(needs.memory_steps[0] * MIB)} of memory; this machine has "
             f"{format_size(memory_mib * MIB)}. Lower --memory, or use --submit-anyway."
         )
-    if shape.gpus and not shutil.which("nvidia-smi"):
+    if needs.gpus and not shutil.which("nvidia-smi"):
         raise InvalidInputError("The task asks for GPUs, and this machine has no NVIDIA driver. Use --gpus 0.")
 
 
-def _refuse_unreachable_paths(shape: Shape, account: Account) -> None:
-    for path in (*shape.site_mounts, *(mount.source for mount in shape.worker_mounts)):
+def _refuse_unreachable_paths(needs: JobRequirements, account: Account) -> None:
+    for path in (*needs.site_mounts, *(mount.source for mount in needs.worker_mounts)):
         if not os.path.exists(path):  # noqa: PTH110 - pathlib raises where it may not look
             raise InvalidInputError(f"This machine has no {path} to mount. Create it, or mount an s3:// prefix.")
-        if shape.runtime == "apptainer" and not account.can("test", "-e", path):
+        if needs.runtime == "apptainer" and not account.can("test", "-e", path):
             raise InvalidInputError(f"Jobs run as user {account.uid}, who cannot reach {path}. Move it, or use -i.")
-    if shape.image and shape.image.location.startswith(("osdf://", "pelican://")):
+    if needs.image and needs.image.location.startswith(("osdf://", "pelican://")):
         raise InvalidInputError(
-            f"Only a pool can fetch {shape.image.location}. Download it, and give --image its path."
+            f"Only a pool can fetch {needs.image.location}. Download it, and give --image its path."
         )
 
 
-def _unrecorded(queue: Queue, job: int) -> JobView | None:
+def _unrecorded(queue: LocalQueue, job: int) -> JobView | None:
     """How a job ended that has no record of its own. None if the batch never had a runner, or still has."""
     progress = queue.progress()
     if progress and progress.rest.phase is Phase.ENDED:
@@ -162,11 +162,11 @@ def _unrecorded(queue: Queue, job: int) -> JobView | None:
     return JobView(Phase.ENDED, cause=Cause.LOST, reason=f"The job left no result: its local runner {how}.")
 
 
-def _clear_after_runner(queue: Queue) -> None:
+def _clear_after_runner(queue: LocalQueue) -> None:
     """A runner that was killed leaves containers, and scratch directories with keys in them."""
     progress = queue.progress()
     if progress and progress.scratch and progress.scratch.exists() and (order := queue.order()):
-        runtime = runtime_of(order.jobs.shape, order.account)
+        runtime = runtime_of(order.jobs.needs, order.account)
         for handle in filter(None, (queued.handle for queued in queue.queued().values())):
             with suppress(SchedulerError):  # an engine that is down runs nothing
                 runtime.kill(handle)

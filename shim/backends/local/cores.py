@@ -7,7 +7,7 @@ from contextlib import ExitStack, suppress
 
 from filelock import FileLock, Timeout
 
-from shim.stage.jobdir import StateDirectory
+from shim.job.directory import StateDirectory
 
 TICK_SECONDS = 0.1
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from shim.backends.local.queue import Order
 from shim.backends.local.runtimes.protocol import Ending, ImageError
-from shim.stage.exits import HOPELESS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, explain_exit
+from shim.formats.states import Cause
+from shim.job.exits import HOPELESS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, explain_exit
 from shim.task.units import MIB, format_size
-from shim.workdir.states import Cause
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Tries:
 
     @property
     def memory_mib(self) -> int:
-        return self.order.jobs.shape.memory_steps[self.memory_step]
+        return self.order.jobs.needs.memory_steps[self.memory_step]
 
     def after(self, ending: Ending) -> Again | Over:
         order = self.order
         was_killed = ending.out_of_memory and ending.code != 0
-        if was_killed and self.memory_step + 1 < len(order.jobs.shape.memory_steps):
+        if was_killed and self.memory_step + 1 < len(order.jobs.needs.memory_steps):
             self.memory_step += 1
             return Again(f"Ran out of memory. Retrying with {format_size(self.memory_mib * MIB)}.")
         if ending.code in RUN_AGAIN_AT_ONCE and self.reruns < order.jobs.reruns:

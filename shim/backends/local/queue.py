@@ -21,9 +21,9 @@ from pydantic import TypeAdapter
 
 from shim.backends.local.account import Account
 from shim.backends.protocol import JobSet, JobView, Phase
-from shim.stage.jobdir import JobDirectory, StateDirectory
-from shim.workdir.formats import FORMAT, check_format, reading
-from shim.workdir.keys import RunKeys
+from shim.formats.keys import RunKeys
+from shim.formats.versions import FORMAT, check_format, reading
+from shim.job.directory import JobDirectory, StateDirectory
 
 T = TypeVar("T")
 WAITING = JobView(Phase.IDLE)
@@ -47,7 +47,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Progress:
+class RunnerProgress:
     next_job: int = 0
     rest: JobView = WAITING  # the state of the jobs from `next_job` on
     scratch: Path | None = None
@@ -60,19 +60,19 @@ class Queued:
     handle: str | None = None  # what stops its container or process, should the runner die
 
 
-_ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Order, Progress, Queued, JobView)}
+_ADAPTERS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (Order, RunnerProgress, Queued, JobView)}
 
 
-class Queue:
+class LocalQueue:
     def __init__(self, directory: JobDirectory) -> None:
         self.directory = directory
         self._home = directory.path / "local"
         self.log = self._home / "runner.log"
 
     @staticmethod
-    def of_run(state: StateDirectory, run: RunKeys) -> dict[str, "Queue"]:
+    def of_run(state: StateDirectory, run: RunKeys) -> dict[str, "LocalQueue"]:
         tokens = (tag.parents[1].name for tag in state.path.glob(f"jobs/*/local/run-{run.id}"))
-        return {token: Queue(state.jobs(token)) for token in tokens}
+        return {token: LocalQueue(state.jobs(token)) for token in tokens}
 
     @contextmanager
     def opening(self, order: Order) -> Iterator[int]:
@@ -105,8 +105,8 @@ class Queue:
     def order(self) -> Order | None:
         return self._read("order", Order)
 
-    def progress(self) -> Progress | None:
-        return self._read("progress", Progress)
+    def progress(self) -> RunnerProgress | None:
+        return self._read("progress", RunnerProgress)
 
     def queued(self) -> dict[int, Queued]:
         found = {int(path.stem): self._read(f"queued/{path.stem}", Queued) for path in self._home.glob("queued/*.json")}
@@ -115,7 +115,7 @@ class Queue:
     def ended(self, job: int) -> JobView | None:
         return self._read(f"ended/{job}", JobView)
 
-    def note_progress(self, progress: Progress) -> None:
+    def note_progress(self, progress: RunnerProgress) -> None:
         self._write("progress", progress)
 
     def note_queued(self, job: int, queued: Queued) -> None:
@@ -138,7 +138,7 @@ class Queue:
         return not self._home.exists() or any((self._home / f"cancel/{name}").exists() for name in names)
 
     def _write(self, name: str, value: object) -> None:
-        fields = _ADAPTERS[type(value)].dump_python(value, mode="json")
+        fields = _ADAPTERS[type(value)].dump_python(value, mode="json", by_alias=True)
         self._put(self._home / f"{name}.json", json.dumps({"format": FORMAT, **fields}).encode())
 
     def _put(self, path: Path, content: bytes) -> None:

@@ -14,23 +14,23 @@ from tempfile import TemporaryDirectory
 
 from shim.backends.local.cores import TICK_SECONDS, Cores
 from shim.backends.local.policy import Again, Over, Tries
-from shim.backends.local.queue import WAITING, Order, Progress, Queue, Queued
+from shim.backends.local.queue import WAITING, LocalQueue, Order, Queued, RunnerProgress
 from shim.backends.local.runtimes import runtime_of
 from shim.backends.local.runtimes.protocol import Ending, Execution
 from shim.backends.local.slot import fresh_slot
 from shim.backends.protocol import JobView, Phase
 from shim.errors import SchedulerError
-from shim.stage.exits import STAGING_ALLOWANCE
-from shim.stage.jobdir import StateDirectory
+from shim.job.directory import StateDirectory
+from shim.job.exits import STAGING_ALLOWANCE
 
 GRACE_SECONDS = 30
 
 
 class Runner:
-    def __init__(self, queue: Queue, order: Order, scratch: Path) -> None:
+    def __init__(self, queue: LocalQueue, order: Order, scratch: Path) -> None:
         self._queue, self._order, self._scratch = queue, order, scratch
-        self._runtime = runtime_of(order.jobs.shape, order.account)
-        self._cores = Cores(queue.directory.state, order.jobs.shape.cpus)
+        self._runtime = runtime_of(order.jobs.needs, order.account)
+        self._cores = Cores(queue.directory.state, order.jobs.needs.cpus)
 
     def run(self) -> None:
         if not self._get_image():
@@ -119,7 +119,7 @@ class Runner:
         self._queue.note_queued(job, Queued(self._view(job, phase, reason)))
 
     def _note_rest(self, next_job: int, rest: JobView, *, has_image: bool = False) -> None:
-        self._queue.note_progress(Progress(next_job, rest, self._scratch, has_image or next_job > 0))
+        self._queue.note_progress(RunnerProgress(next_job, rest, self._scratch, has_image or next_job > 0))
 
 
 def _pause(seconds: float, is_cancelled: Callable[[], bool]) -> None:
@@ -129,7 +129,7 @@ def _pause(seconds: float, is_cancelled: Callable[[], bool]) -> None:
 
 
 def main() -> None:
-    queue = Queue(StateDirectory(Path(sys.argv[1])).jobs(sys.argv[2]))
+    queue = LocalQueue(StateDirectory(Path(sys.argv[1])).jobs(sys.argv[2]))
     for ignored in (signal.SIGINT, signal.SIGQUIT):  # the shell's `&` did that, and jobs would inherit it
         signal.signal(ignored, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, lambda *_: queue.cancel(None))

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
 from shim.backends.local.queue import Order
-from shim.stage.jobdir import BOOTSTRAP
+from shim.job.directory import BOOTSTRAP
 from shim.task.names import TEMPORARY
 
 IN_CONTAINER = "/shim-scratch"
@@ -41,7 +41,7 @@ class Slot:
 
     def environment(self, scratch: str | Path) -> dict[str, str]:
         """`scratch` is where the job sees that directory. The task's own variables are in the plan."""
-        threads = dict.fromkeys(_THREAD_LIMITS, str(self.order.jobs.shape.cpus))
+        threads = dict.fromkeys(_THREAD_LIMITS, str(self.order.jobs.needs.cpus))
         return {"_CONDOR_SCRATCH_DIR": str(scratch), "_CONDOR_MACHINE_AD": f"{scratch}/{_MACHINE_AD}", **threads}
 
     @property
@@ -50,16 +50,16 @@ class Slot:
 
     @property
     def _private_binds(self) -> list[Bind]:
-        targets = [*TEMPORARY, *self.order.jobs.shape.scratch_to_mount]
+        targets = [*TEMPORARY, *self.order.jobs.needs.scratch_to_mount]
         return [Bind(self.path / f"mount-{number}", target) for number, target in enumerate(targets)]
 
     @property
     def _machine_binds(self) -> list[Bind]:
-        shape, cache = self.order.jobs.shape, self.order.worker_cache
+        needs, cache = self.order.jobs.needs, self.order.worker_cache
         binds = [
             *([Bind(Path(cache), cache)] if cache and Path(cache).is_dir() else []),
-            *(Bind(Path(path), path) for path in shape.site_mounts),
-            *(Bind(Path(mount.source), mount.target, mount.read_only) for mount in shape.worker_mounts),
+            *(Bind(Path(path), path) for path in needs.site_mounts),
+            *(Bind(Path(mount.source), mount.target, mount.read_only) for mount in needs.worker_mounts),
         ]
         return list({bind.target: bind for bind in binds}.values())
 

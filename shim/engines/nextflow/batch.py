@@ -6,12 +6,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from shim import Executor, InvalidInputError, Task
+from shim.api import Executor, InvalidInputError, Task, log
 from shim.engines.nextflow import messages, translation
-from shim.engines.nextflow.queue import Queue, Ticket
+from shim.engines.nextflow.queue import JobQueue, Ticket
 from shim.engines.nextflow.stand_in import with_stand_in
 from shim.engines.nextflow.wrapper import adapt, workdir_named_in
-from shim.logs import log
 
 DEFAULT_QUEUE = "shim-default"
 
@@ -20,14 +19,14 @@ OpenExecutor = Callable[[str, str | None], Executor]
 """Takes the name of a run, and a profile or None."""
 
 
-class Batch:
+class BatchService:
     """Each queue is one run, and a job's id is the `RUN/TASK` that other shim commands take. Safe between threads."""
 
     def __init__(self, run_name: str, open_executor: OpenExecutor) -> None:
         self._run_name, self._open_executor = run_name, open_executor
         self._lock = threading.Lock()
         self._definitions: dict[str, list[messages.RegisterJobDefinition]] = {}
-        self._queues: dict[str, Queue] = {}
+        self._queues: dict[str, JobQueue] = {}
         self._tickets: dict[str, Ticket] = {}
         self._ticket_in: dict[str, Ticket] = {}  # by work directory
         self._warned_of: set[str] = set()
@@ -91,7 +90,7 @@ class Batch:
             raise InvalidInputError(f"No job definition is named {reference!r}. Give the process a container image.")
         return definition
 
-    def _queue(self, name: str) -> Queue:
+    def _queue(self, name: str) -> JobQueue:
         if name not in self._queues:
             profile = None if name == DEFAULT_QUEUE else name
             suffix = f"-{len(self._queues) + 1}-{re.sub(r'[^A-Za-z0-9_]+', '-', name)[:60]}" if profile else ""
@@ -102,7 +101,7 @@ class Batch:
                     f"The queue {name!r} picks the shim's profile of that name. {error} "
                     f"For the usual settings, use the queue {DEFAULT_QUEUE!r}."
                 ) from None
-            self._queues[name] = Queue(executor)
+            self._queues[name] = JobQueue(executor)
             log.info(f"Jobs of the queue {name} go to the run {executor.name}.", run=executor.name)
         return self._queues[name]
 

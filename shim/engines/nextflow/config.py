@@ -1,22 +1,14 @@
 """The config and the environment that point stock Nextflow at the store and at the endpoint."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
-from botocore.credentials import ReadOnlyCredentials
-
+from shim.api import StoreAccess
 from shim.engines.nextflow.batch import DEFAULT_QUEUE
+
+WORK_FOLDER = "nextflow-work"  # under the root, unless the user names another work directory
 
 # With a profile, Nextflow would ignore the keys that it is given. With the last, it could go to AWS itself.
 _MISLEADING = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SESSION_TOKEN", "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS")
-
-
-@dataclass(frozen=True)
-class StoreAccess:
-    work_root: str  # Nextflow's work directory, unless the user names another
-    endpoint: str | None  # None for AWS itself
-    region: str
-    keys: ReadOnlyCredentials = field(repr=False)
 
 
 def config_text(store: StoreAccess) -> str:
@@ -42,7 +34,7 @@ def environment(inherited: Mapping[str, str], store: StoreAccess, batch_url: str
     variables |= {"AWS_ENDPOINT_URL_BATCH": batch_url, "AWS_EC2_METADATA_DISABLED": "true"}
     # Unlike a line of config, this gives way to the pipeline's own workDir.
     if not variables.get("NXF_WORK", "").startswith("s3://"):
-        variables["NXF_WORK"] = store.work_root
+        variables["NXF_WORK"] = store.root + WORK_FOLDER
     unproxied = inherited.get("NO_PROXY") or inherited.get("no_proxy")
     return variables | dict.fromkeys(["NO_PROXY", "no_proxy"], ",".join(filter(None, [unproxied, "127.0.0.1"])))
 

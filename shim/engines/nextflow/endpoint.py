@@ -8,9 +8,9 @@ from typing import TypeVar
 from botocore.credentials import ReadOnlyCredentials
 from pydantic import ValidationError
 
-from shim import InvalidInputError, ShimError
+from shim.api import InvalidInputError, ShimError
 from shim.engines.nextflow import messages
-from shim.engines.nextflow.batch import Batch, Reply
+from shim.engines.nextflow.batch import BatchService, Reply
 from shim.engines.nextflow.signature import SignatureError, verify
 
 try:
@@ -26,7 +26,7 @@ M = TypeVar("M", bound=messages.Message)
 
 
 @asynccontextmanager
-async def serving(batch: Batch, keys: ReadOnlyCredentials) -> AsyncIterator[str]:
+async def serving(batch: BatchService, keys: ReadOnlyCredentials) -> AsyncIterator[str]:
     """Serve on a free port, and give its address."""
     application = web.Application(client_max_size=MAX_REQUEST_BYTES)
     application.add_routes(

@@ -11,10 +11,11 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from tempfile import NamedTemporaryFile
+from typing import Any
 
-from shim import InvalidInputError
-from shim.engines.nextflow.batch import Batch, OpenExecutor
-from shim.engines.nextflow.config import StoreAccess, config_text, environment
+from shim.api import Executor, InvalidInputError, StoreAccess, configure, log, store_access
+from shim.engines.nextflow.batch import BatchService
+from shim.engines.nextflow.config import config_text, environment
 from shim.engines.nextflow.endpoint import serving
 
 OLDEST_VERSION = (25, 10)  # earlier ones ignore AWS_ENDPOINT_URL_BATCH, and would send their jobs to AWS
@@ -48,16 +49,35 @@ def checked_command(arguments: Sequence[str]) -> list[str]:
     return [program, *arguments]
 
 
-def run_nextflow(command: Sequence[str], store: StoreAccess, open_executor: OpenExecutor) -> int:
+def run_nextflow(arguments: Sequence[str], **settings: Any) -> int:
     """Returns Nextflow's exit status, once the jobs that it left are cancelled."""
-    batch = Batch(f"nextflow-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", open_executor)
+
+    def open_executor(name: str, profile: str | None) -> Executor:
+        chosen = settings | {"profile": profile or settings.get("profile")}
+        _refuse_scoped_keys(chosen)
+        # Trying again with more memory is left to the pipeline's own rules.
+        return Executor(name, **chosen, resource_retries=0)
+
+    _refuse_scoped_keys(settings)
+    command, store = checked_command(arguments), store_access(configure(**settings))
+    if store.keys.token:
+        log.warning("These S3 keys are temporary, and Nextflow cannot renew them. If they expire, use -resume.")
+    batch = BatchService(f"nextflow-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", open_executor)
     with NamedTemporaryFile("w", prefix="shim-", suffix=".config") as config:
         config.write(config_text(store))
         config.flush()
         return asyncio.run(_serve([command[0], "-c", config.name, *command[1:]], store, batch))
 
 
-async def _serve(command: Sequence[str], store: StoreAccess, batch: Batch) -> int:
+def _refuse_scoped_keys(settings: Mapping[str, Any]) -> None:
+    if configure(**settings).scoped_credentials:
+        raise InvalidInputError(
+            "Nextflow's jobs fetch their own inputs, which scoped_credentials would deny them. "
+            "Turn it off here, with SHIM_SCOPED_CREDENTIALS=false."
+        )
+
+
+async def _serve(command: Sequence[str], store: StoreAccess, batch: BatchService) -> int:
     try:
         async with serving(batch, store.keys) as url:
             return await _supervise(command, environment(os.environ, store, url))

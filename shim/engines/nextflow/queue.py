@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from shim import Executor, InvalidInputError, Job, ShimError, State, Status, Task
-from shim.logs import log
+from shim.api import Executor, InvalidInputError, Job, ShimError, State, Status, Task, log
 
 TURN_SECONDS = 0.5
 GATHER_SECONDS = 5.0  # the longest that a steady stream of submissions is held up, to go as one
@@ -27,7 +26,7 @@ class Ticket:
         self.status = replace(self.status, state=state, reason=reason)
 
 
-class Queue:
+class JobQueue:
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
         self._lock = threading.Lock()

@@ -21,7 +21,7 @@ class StagedInput:
 
 
 @dataclass(frozen=True)
-class Script:
+class WrapperScript:
     text: str
     directory: str  # the work directory, under /fusion/s3/
 

@@ -10,7 +10,7 @@ from botocore.auth import SIGV4_TIMESTAMP, SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import ReadOnlyCredentials
 
-from shim import ShimError
+from shim.api import ShimError
 
 CLOCK_WINDOW = timedelta(minutes=5)
 

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from shim import Cause, InvalidInputError, State, Status
+from shim.api import Cause, InvalidInputError, State, Status
 from shim.engines.nextflow.messages import Container, RegisterJobDefinition, SubmitJob
 
 DISK_LABEL = "shim-disk"  # Nextflow does not send the disk directive, but it does send resourceLabels

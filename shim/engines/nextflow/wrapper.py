@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from shim import InvalidInputError, Mount, StoreError, Task
-from shim.engines.nextflow.script import FUSION, Script, is_within
+from shim.api import InvalidInputError, Mount, StoreError, Task, split_line
+from shim.engines.nextflow.script import FUSION, WrapperScript, is_within
 from shim.engines.nextflow.stand_in import with_stand_in
 
 if TYPE_CHECKING:
@@ -20,6 +20,9 @@ STAGING = ".command.stage"  # holds the staging lines, when they are too many fo
 MAX_SCRIPT_BYTES = 32 * 2**20
 
 _WRAPPER_PATH = re.compile(r"/fusion/s3/(.+/)\.command\.run")
+_FUSE_PRIVILEGE = re.compile(
+    r"--privileged(=true)?|--device=/dev/fuse(:.*)?|--cap-add=(?i:(CAP_)?SYS_ADMIN)|--security-opt=\w+[:=]unconfined"
+)
 _FUSION_PROGRAM = re.compile(r"^(?:/usr/bin/)?fusion(?:\s+|$)")
 # On AWS Batch, the log is the launch command's to keep. $1 is the work directory.
 _RUN_FROM_STORE = (
@@ -67,14 +70,14 @@ def _workdir(given: Task) -> str:
     return workdir
 
 
-def _read_script(s3: "S3Client", workdir: str) -> Script:
+def _read_script(s3: "S3Client", workdir: str) -> WrapperScript:
     text = _read(s3, workdir + WRAPPER)
     if text is None:
         raise InvalidInputError(
             f"No command is given, and {workdir} holds no {WRAPPER}. Put a command after --, or check the address."
         )
     staging = _read(s3, workdir + STAGING) if STAGING in text else None
-    return Script(f"{text}\n{staging or ''}", FUSION + workdir.removeprefix("s3://").rstrip("/"))
+    return WrapperScript(f"{text}\n{staging or ''}", FUSION + workdir.removeprefix("s3://").rstrip("/"))
 
 
 def _read(s3: "S3Client", url: str) -> str | None:
@@ -103,7 +106,7 @@ def _then_remove(names: Sequence[str], command: Sequence[str]) -> list[str]:
     return ["sh", "-c", f'{shlex.join(command)}; status=$?; rm -rf -- "$@"; exit "$status"', "sh", *names]
 
 
-def _mounts(script: Script, given: Sequence[Mount]) -> list[Mount]:
+def _mounts(script: WrapperScript, given: Sequence[Mount]) -> list[Mount]:
     """Those given, and the outermost of the paths that the wrapper needs and that they do not provide."""
     read_only = {staged.source: True for staged in script.inputs()} | dict.fromkeys(script.store_directories(), False)
     needed: list[Mount] = []
@@ -115,3 +118,18 @@ def _mounts(script: Script, given: Sequence[Mount]) -> list[Mount]:
         elif not read_only[path] and needed and is_within(path, needed[-1].target):
             needed[-1] = needed[-1].model_copy(update={"read_only": False})
     return [*given, *needed]
+
+
+def without_fuse_privileges(words: Sequence[str]) -> list[str]:
+    """Nextflow asks Docker for these so that Fusion can mount the store. The shim provides its paths without them."""
+    _, image_and_command = split_line(words)
+    if not any(map(_WRAPPER_PATH.search, image_and_command)):
+        return list(words)
+    flags, kept = list(words[: -len(image_and_command)]), []
+    while flags:
+        flag = flags.pop(0)
+        if flags and flag in ("--device", "--cap-add", "--security-opt"):
+            flag += f"={flags.pop(0)}"
+        if not _FUSE_PRIVILEGE.fullmatch(flag):
+            kept.append(flag)
+    return [*kept, *image_and_command]

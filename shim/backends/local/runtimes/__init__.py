@@ -5,7 +5,7 @@ from dataclasses import replace
 from shim.backends.local.account import Account
 from shim.backends.local.runtimes.protocol import Runtime
 from shim.errors import SchedulerError
-from shim.stage.shape import Shape
+from shim.job.requirements import JobRequirements
 from shim.task import Runtime as RuntimeName
 
 CONTAINER_RUNTIMES: tuple[RuntimeName, ...] = ("docker", "apptainer")
@@ -23,16 +23,16 @@ def open_runtime(name: str | None, account: Account) -> Runtime:
     return Apptainer(account) if name else NoContainer()
 
 
-def runtime_of(shape: Shape, account: Account) -> Runtime:
+def runtime_of(needs: JobRequirements, account: Account) -> Runtime:
     """For a shape that `with_runtime` returned."""
-    return open_runtime(shape.runtime if shape.image else None, account)
+    return open_runtime(needs.runtime if needs.image else None, account)
 
 
-def with_runtime(shape: Shape, account: Account) -> Shape:
+def with_runtime(needs: JobRequirements, account: Account) -> JobRequirements:
     """The shape, pinned to the first runtime that can run it here."""
-    choices = CONTAINER_RUNTIMES if shape.image and shape.runtime == "any" else (shape.runtime,)
+    choices = CONTAINER_RUNTIMES if needs.image and needs.runtime == "any" else (needs.runtime,)
     problems = []
-    for pinned in (replace(shape, runtime=name) for name in choices):
+    for pinned in (replace(needs, runtime=name) for name in choices):
         try:
             runtime_of(pinned, account).check()
         except SchedulerError as error:

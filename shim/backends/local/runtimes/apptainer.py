@@ -72,8 +72,8 @@ class Apptainer:
         return f"Apptainer {facts.get('PACKAGE_VERSION', '')}".strip()
 
     def prepare(self, order: Order, scratch: Path, is_cancelled: Callable[[], bool]) -> None:
-        assert order.jobs.shape.image
-        source, self._image = order.jobs.shape.image.canonical.removeprefix("file://"), scratch / "image.sif"
+        assert order.jobs.needs.image
+        source, self._image = order.jobs.needs.image.canonical.removeprefix("file://"), scratch / "image.sif"
         if not source.startswith("/"):
             self._pull(source, is_cancelled)
         elif self._account.can("test", "-r", source):
@@ -108,7 +108,7 @@ class Apptainer:
             *(str(self._program), "--silent", "exec", "--containall", "--no-privs", "--no-eval"),
             *("--no-mount", "tmp,home,cwd", "--pwd", IN_CONTAINER),
             *([] if self._has_fuse else ["--unsquash"]),  # mounting a SIF file takes FUSE
-            *(["--nv"] if slot.order.jobs.shape.gpus else []),
+            *(["--nv"] if slot.order.jobs.needs.gpus else []),
             *(f"--mount={_mount(bind)}" for bind in binds),
             *(f"--env={name}={value}" for name, value in slot.environment(IN_CONTAINER).items()),
             str(self._image),

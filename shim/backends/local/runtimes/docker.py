@@ -15,7 +15,7 @@ from shim.backends.local.queue import Order
 from shim.backends.local.runtimes.protocol import Ending, ImageError
 from shim.backends.local.slot import IN_CONTAINER, Slot
 from shim.errors import SchedulerError
-from shim.stage.shape import Shape
+from shim.job.requirements import JobRequirements
 from shim.task.site_keys import identity
 
 REQUEST_SECONDS = 60
@@ -36,8 +36,8 @@ def _asking(refusal: type[SchedulerError] = SchedulerError) -> Iterator[None]:
         ) from None
 
 
-def _site_key(shape: Shape, name: str) -> str | None:
-    return next((value for key, value in shape.site_keys if identity(key) == name), None)
+def _site_key(needs: JobRequirements, name: str) -> str | None:
+    return next((value for key, value in needs.site_keys if identity(key) == name), None)
 
 
 class Running:
@@ -74,11 +74,11 @@ class Docker:
             return f"Docker {self._client.version()['Version']}"
 
     def prepare(self, order: Order, scratch: Path, is_cancelled: Callable[[], bool]) -> None:
-        shape = order.jobs.shape
-        assert shape.image
-        self._image = shape.image.location
+        needs = order.jobs.needs
+        assert needs.image
+        self._image = needs.image.location
         with _asking(ImageError):
-            if _site_key(shape, "docker_pull_policy") != "always":
+            if _site_key(needs, "docker_pull_policy") != "always":
                 with suppress(ImageNotFound):
                     self._client.images.get(self._image)
                     return
@@ -91,8 +91,8 @@ class Docker:
     def start(self, slot: Slot) -> Running:
         jobs, account = slot.order.jobs, slot.order.account
         # Only the machine's own network can reach a store on loopback.
-        network = _site_key(jobs.shape, "docker_network_type") or ("host" if jobs.store_is_loopback else None)
-        gpus = [DeviceRequest(count=jobs.shape.gpus, capabilities=[["gpu"]])] if jobs.shape.gpus else None
+        network = _site_key(jobs.needs, "docker_network_type") or ("host" if jobs.store_is_loopback else None)
+        gpus = [DeviceRequest(count=jobs.needs.gpus, capabilities=[["gpu"]])] if jobs.needs.gpus else None
         with _asking():
             container = self._client.containers.create(
                 self._image,
@@ -107,7 +107,7 @@ class Docker:
                 init=True,
                 mem_limit=f"{slot.memory_mib}m",
                 memswap_limit=f"{slot.memory_mib}m",
-                cpu_shares=100 * jobs.shape.cpus,
+                cpu_shares=100 * jobs.needs.cpus,
                 device_requests=gpus,
                 network_mode=None if network == "nat" else network,
                 log_config=LogConfig(type=LogConfig.types.JSON),  # the engine's default may not be readable

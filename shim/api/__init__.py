@@ -1,0 +1,80 @@
+"""The facade: all that the commands and the engines' adapters may use.
+
+Only the names in `shim.__all__` are promised to other programs. Each is imported on first use.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shim.api.executor import Executor as Executor
+    from shim.api.job import (
+        Job as Job,
+        Result as Result,
+        TaskFailedError as TaskFailedError,
+        as_completed as as_completed,
+    )
+    from shim.api.launch import launched as launched
+    from shim.api.reading import (
+        TaskList as TaskList,
+        docker_line as docker_line,
+        docker_task as docker_task,
+        read_fields as read_fields,
+        read_tasks as read_tasks,
+        task_list as task_list,
+    )
+    from shim.api.run import (
+        Run as Run,
+        Statistics as Statistics,
+        activities as activities,
+        explain_idle as explain_idle,
+    )
+    from shim.api.setup import (
+        StoreAccess as StoreAccess,
+        configure as configure,
+        doctor as doctor,
+        store_access as store_access,
+        write_settings as write_settings,
+    )
+    from shim.errors import (
+        NOT_THE_COMMAND as NOT_THE_COMMAND,
+        InvalidInputError as InvalidInputError,
+        SchedulerError as SchedulerError,
+        ShimError as ShimError,
+        StoreError as StoreError,
+        some_of as some_of,
+    )
+    from shim.formats.states import Cause as Cause, State as State
+    from shim.logs import is_logging_json as is_logging_json, log as log
+    from shim.readers.docker_flags import split_line as split_line
+    from shim.reports.text import printable as printable, table as table
+    from shim.task import Input as Input, Mount as Mount, Output as Output, Task as Task
+    from shim.task.units import format_duration as format_duration, parse_size as parse_size
+    from shim.track.activity import SCREENFUL as SCREENFUL
+    from shim.track.status import CLEANED as CLEANED, Status as Status
+
+_NAMES = {
+    "shim.api.executor": "Executor",
+    "shim.api.job": "Job Result TaskFailedError as_completed",
+    "shim.api.run": "Run Statistics activities explain_idle",
+    "shim.api.launch": "launched",
+    "shim.api.reading": "TaskList docker_line docker_task read_fields read_tasks task_list",
+    "shim.api.setup": "StoreAccess configure doctor store_access write_settings",
+    "shim.errors": "NOT_THE_COMMAND InvalidInputError SchedulerError ShimError StoreError some_of",
+    "shim.formats.states": "Cause State",
+    "shim.logs": "is_logging_json log",
+    "shim.readers.docker_flags": "split_line",
+    "shim.reports.text": "printable table",
+    "shim.task": "Input Mount Output Task",
+    "shim.task.units": "format_duration parse_size",
+    "shim.track.status": "CLEANED Status",
+    "shim.track.activity": "SCREENFUL",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _NAMES.items():
+        if name in names.split():
+            globals()[name] = found = getattr(import_module(module), name)
+            return found
+    raise AttributeError(f"module 'shim.api' has no attribute {name!r}")

@@ -1,0 +1,116 @@
+"""The handle of one submitted task, which reads like a `concurrent.futures.Future`."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shim.errors import ShimError
+from shim.formats.states import State
+from shim.launcher import Launcher
+from shim.results import logs
+from shim.results.fetch import fetch, outputs
+from shim.track.status import Status
+
+LOG_LIMIT = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Result:
+    exit_code: int
+    workdir: str
+    outputs: Mapping[str, str]  # from each output's name, file or directory, to its s3:// address
+
+
+class TaskFailedError(ShimError):
+    """A task failed or was cancelled."""
+
+    def __init__(self, status: Status) -> None:
+        super().__init__(status)
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"{self.status.address} {self.status.state}. {self.status.reason or ''}".strip()
+
+
+class Job:
+    """Made by an Executor. `Executor.attach(job.id)` finds it again in any later process."""
+
+    def __init__(self, launcher: Launcher, name: str) -> None:
+        self._launcher = launcher
+        self.name = name
+        self.id = f"{launcher.name}/{name}"
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def status(self) -> Status:
+        """The latest known state. All the jobs of a run share one poll, so asking often costs nothing."""
+        self._launcher.poll()
+        return self._launcher.statuses([self.name])[0]
+
+    def done(self) -> bool:
+        return self.status().state.is_final
+
+    def wait(self, timeout: float | None = None) -> Status:
+        """The final status, whatever it is. Raises TimeoutError after `timeout` seconds, and the task goes on."""
+        for _ in self._launcher.follow([self.name], timeout):
+            pass
+        return self._launcher.statuses([self.name])[0]
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Waits, and raises TaskFailedError unless the task succeeded."""
+        status = self.wait(timeout)
+        if status.state is not State.SUCCEEDED:
+            raise TaskFailedError(status)
+        stored = outputs(self._launcher.tracker, self.name)
+        return Result(status.exit_status, status.workdir, {each.name: each.url for each in stored})
+
+    def cancel(self) -> bool:
+        """False if the task had already ended."""
+        return bool(self._launcher.cancel([self.name]))
+
+    def stdout(self, limit: int | None = LOG_LIMIT) -> str:
+        """What the command has printed so far. Past `limit` bytes, its end, after a line that says so."""
+        return self._stream("out", limit)
+
+    def stderr(self, limit: int | None = LOG_LIMIT) -> str:
+        return self._stream("err", limit)
+
+    def logs(
+        self, streams: Sequence[str] = ("out", "err"), *, follow: bool = False, every_attempt: bool = False
+    ) -> Iterator[tuple[str, bytes]]:
+        """Pieces of these streams, each with its stream's name. The stream "log" is the bootstrap's own."""
+        tracker = self._launcher.tracker
+        if follow:
+            return logs.growing(tracker, self.name, streams, self._launcher.follow([self.name]))
+        return (logs.of_every_execution if every_attempt else logs.latest)(tracker, self.name, streams)
+
+    def fetch(self, directory: str | os.PathLike[str]) -> list[Path]:
+        """Waits, then downloads the outputs and verifies them. A failed task's are those that it got to write."""
+        self.wait()
+        return fetch(self._launcher.tracker, {self.name: Path(directory)})
+
+    def _stream(self, stream: str, limit: int | None) -> str:
+        end, skipped = logs.tail(self._launcher.tracker, self.name, stream, limit)
+        heading = f"[The first {skipped} bytes are left out. `shim logs {self.id}` or limit=None gives all.]\n"
+        return heading * bool(skipped) + end.decode(errors="replace")
+
+
+def as_completed(jobs: Iterable[Job], timeout: float | None = None) -> Iterator[Job]:
+    """Yields each job as it ends. Raises TimeoutError if some have not after `timeout` seconds."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    pending: defaultdict[Launcher, dict[str, Job]] = defaultdict(dict)
+    for job in jobs:
+        pending[job._launcher][job.name] = job
+    while pending:
+        pause = min(launcher.wait_a_step() for launcher in pending)
+        for launcher, waiting in list(pending.items()):
+            yield from (waiting.pop(name) for name in launcher.ended(list(waiting)))
+            if not waiting:
+                del pending[launcher]
+        if pending and time.monotonic() >= deadline:
+            raise TimeoutError(f"{sum(map(len, pending.values()))} jobs have not ended")
+        time.sleep(max(0, min(pause, deadline - time.monotonic())) if pending else 0)

@@ -1,0 +1,6 @@
+"""The sandbox, for its command."""
+
+from shim.sandbox import Options, attach, down, up
+from shim.sandbox.host import default_directory
+
+__all__ = ["Options", "attach", "default_directory", "down", "up"]

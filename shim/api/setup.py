@@ -1,0 +1,104 @@
+"""Settings: applying them, writing their file, and checking that they lead to a store and a pool that work."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from shim import logs
+from shim.errors import InvalidInputError
+from shim.services import Services
+from shim.settings import CONF, PROJECT_FILE, Settings, load_settings, user_file
+from shim.store.credentials import worker_endpoint
+from shim.task.base import explain
+from shim.task.units import parse_duration
+
+if TYPE_CHECKING:
+    from botocore.credentials import ReadOnlyCredentials
+
+
+def configure(**flags: Any) -> Settings:
+    """Load the settings, and from now on write messages as they say."""
+    settings = load_settings(**flags)
+    logs.configure(settings.log_format, settings.log_level)
+    return settings
+
+
+@dataclass(frozen=True)
+class StoreAccess:
+    """What an engine needs to reach the store by itself."""
+
+    root: str
+    endpoint: str | None  # None for AWS itself
+    region: str
+    keys: "ReadOnlyCredentials" = field(repr=False)
+
+
+def store_access(settings: Settings) -> StoreAccess:
+    store = Services(settings).store
+    credentials = store.session.get_credentials()
+    assert credentials  # the store has answered to them
+    endpoint = store.endpoint if worker_endpoint(store) else None
+    return StoreAccess(settings.required_root, endpoint, store.region, credentials.get_frozen_credentials())
+
+
+def doctor(image: str | None = None, *, wait: str = "3m", **settings: Any) -> Iterator[dict[str, str]]:
+    """Yields what `shim doctor --json` prints, each finding as it is made. With an `image`, a probe job is sent."""
+    from shim.reports.doctor import Probe, examine  # it loads both backends
+
+    try:
+        probe = Probe(image, parse_duration(wait)) if image else None
+    except ValueError as error:
+        raise InvalidInputError(f"--wait: {error}") from None
+    return map(asdict, examine(lambda: load_settings(**settings), probe))
+
+
+def write_settings(
+    *,
+    root: str | None = None,
+    endpoint: str | None = None,
+    profile: str | None = None,
+    user: bool = False,
+    force: bool = False,
+) -> Path:
+    """Write ./shim.toml, or the user's own file, with every setting explained. Returns its path."""
+    if user and profile and profile.endswith(".toml"):
+        profile = str(Path(profile).absolute())
+    given = {"root": root, "endpoint": endpoint, "profile": profile}
+    path, values = user_file() if user else PROJECT_FILE, {name: v for name, v in given.items() if v is not None}
+    _check(values)
+    _write(path, _filled((CONF / "shim.toml").read_text(), values), force=force)
+    return path
+
+
+def _check(values: dict[str, str]) -> None:
+    """The present files are read only to find a profile, so that a broken one can be replaced."""
+    try:
+        Settings.model_validate(values)
+    except ValidationError as error:
+        raise InvalidInputError(explain(error)) from None
+    if "profile" in values:
+        load_settings(**values)
+
+
+def _filled(template: str, values: dict[str, str]) -> str:
+    for name, value in values.items():
+        if line := re.search(rf"^#{name} = .*$", template, re.M):
+            # A JSON string is also a TOML string.
+            template = template.replace(line[0], f"{name} = {json.dumps(value, ensure_ascii=False)}", 1)
+    return template
+
+
+def _write(path: Path, text: str, *, force: bool) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("w" if force else "x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        if path.is_file() and not force:
+            raise InvalidInputError(f"{path} exists. Edit it, or replace it with --force.") from None
+        raise InvalidInputError(f"Cannot write {path}: {error.strerror}. Check {path.absolute().parent}.") from None

@@ -1,0 +1,77 @@
+"""What one execution leaves under `.shim/`: its progress, its record, and the manifest of its outputs."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import BaseModel
+
+from shim.formats.states import Cause, State
+from shim.formats.versions import check_format, reading
+from shim.task import names
+
+MAX_RECORD_BYTES = 64 * 1024
+MAX_MANIFEST_BYTES = 512 * 2**20
+
+
+class _Versioned(BaseModel, frozen=True):
+    @classmethod
+    def parse(cls, body: bytes, url: str) -> Self:
+        with reading(url):
+            fields = json.loads(body)
+            check_format(fields.get("format"), url)
+            return cls.model_validate(fields)
+
+
+class Progress(_Versioned, frozen=True):
+    """Bytes moved of those to move; or, while the command runs, its peak memory of the slot's. 0 is unknown."""
+
+    phase: Literal["fetch", "run", "upload"]
+    bytes: int
+    of_bytes: int
+
+
+class Record(_Versioned, frozen=True):
+    """Durations come from the worker's monotonic clock, so a wrong wall clock cannot bend them."""
+
+    token: str
+    execution: str
+    host: str
+    staging: str
+    state: State
+    cause: Cause | None
+    exit_code: int | None
+    fetch_ms: int
+    run_ms: int
+    upload_ms: int
+    peak_memory_kb: int  # 0 when the command ended before the first sample
+    disk_kb: int
+    slot_memory_mb: int  # 0 when the backend does not say
+    slot_disk_kb: int
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    """One line of a manifest. The name is absolute for a file written back from a mount."""
+
+    is_directory: bool
+    mode: int
+    size: int
+    md5: str
+    url: str
+    name: str
+
+
+def parse_manifest(body: bytes, url: str) -> list[Stored]:
+    with reading(url):
+        header, *lines, end = body.decode(errors="replace").split("\n")
+        check_format(int(header.removeprefix("shim-manifest ")), url)
+        if end:
+            raise ValueError("cut short")
+        return [_stored(*line.split("\t")) for line in lines]
+
+
+def _stored(kind: str, mode: str, size: str, md5: str, url: str, name: str) -> Stored:
+    if ".." in name.split("/") or not url.startswith(names.S3):
+        raise ValueError("not a path that a task could have stored")
+    return Stored(kind == "d", int(mode, 8) & 0o777, int(size), md5, url, name)

@@ -1,0 +1,1 @@
+"""What tasks read, in the store or on this machine, as fetch lists."""

@@ -1,0 +1,181 @@
+"""Resolving everything that a set of tasks reads, and reporting all that is missing at once."""
+
+import os
+import posixpath
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple, TypeVar
+
+from shim.errors import InvalidInputError, StoreError, refuse_all
+from shim.formats.keys import RunKeys
+from shim.inputs import bundles
+from shim.inputs.bundles import Bundle
+from shim.inputs.claims import Claim
+from shim.inputs.s3_inputs import S3Inputs
+from shim.job.fetch_list import NOTHING, FetchList, ResolvedTask
+from shim.store.client import Store, concurrently
+from shim.store.failures import DeniedError, UnreachableError
+from shim.task import Image, ImageKind, Task, names
+from shim.task.model import refuse_overlap
+from shim.task.paths import GLOB, is_named, may_be_glob
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+_NO_WILDCARD = "{} is written to, so its * cannot be a wildcard."
+
+
+@dataclass(frozen=True)
+class Request:
+    """Named tasks to submit, and what their source already knows of them."""
+
+    tasks: Sequence[Task]
+    pack: int = 1
+    lines: Mapping[str, int] = field(default_factory=dict)  # of a table, by task name
+    problems: Sequence[str] = ()
+    bundles: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by task name, from the run's record
+    home: dict[str, Any] | None = None  # see Submission
+
+    def label(self, task: Task) -> str:
+        if task.name in self.lines:
+            return f"row {self.lines[task.name or '']} ({task.name}): "
+        return f"{task.name}: " if len(self.tasks) > 1 else ""
+
+
+class _Wanted(NamedTuple):
+    source: str
+    file_name: str
+    directory_name: str
+    matches_in: str = ""  # the directory for a wildcard's matches
+    is_written: bool = False
+
+
+def resolve(store: Store, run: RunKeys, request: Request, claim: Claim) -> list[ResolvedTask]:
+    """Uploads local inputs, but only once nothing at all is wrong."""
+    tasks = request.tasks
+    wanted = {each for task in tasks for each in _wanted(task)}
+    s3_inputs = S3Inputs(store, {each.source for each in wanted})
+    fetch_lists, faults = _try_all(lambda each: _find(s3_inputs, each), wanted)
+    _, bad_buckets = _try_all(lambda bucket: _check_bucket(store, bucket), {b for t in tasks for b in _destinations(t)})
+    _, bad_places = _try_all(lambda url: _check_destination(s3_inputs, url), {u for t in tasks for u in _starred(t)})
+    _, bad_images = _try_all(_check_image, {task.image for task in tasks})
+    recorded = {url: Bundle(url, None) for known in request.bundles.values() for url in known.values()}
+    with TemporaryDirectory() as temporary:
+        sources = {source for task in tasks for source in _local(task, request)} - recorded.keys()
+        packed, unreadable = _try_all(lambda source: bundles.pack(Path(source), run.root, Path(temporary)), sources)
+        fault_of: dict[Hashable, str] = {**faults, **unreadable}  # type: ignore[dict-item]
+        problems = [
+            request.label(task) + fault_of[each]
+            for task in tasks
+            for each in (*_wanted(task), *_local(task, request))
+            if each in fault_of
+        ]
+        problems += [*bad_buckets.values(), *bad_places.values(), *bad_images.values(), *_unset_secrets(tasks)]
+        refuse_all([*request.problems, *problems])
+        claim.take({bundle.url for bundle in (recorded | packed).values()})
+        uploaded = bundles.upload(store, recorded | packed)
+
+    @cache
+    def bundled(source: str, name: str) -> FetchList:
+        return bundles.fetch_list_of(store, uploaded[source], name)
+
+    def resolve_one(task: Task) -> ResolvedTask:
+        remote, local = map(fetch_lists.__getitem__, _wanted(task)), _local(task, request)
+        inputs = tuple(bundled(next(local), each.name) if each.is_local else next(remote) for each in task.inputs)
+        mounts = tuple(next(remote) for mount in task.mounts if mount.is_s3)
+        return ResolvedTask(
+            task, task.workdir or run.default_workdir(task.name or ""), next(remote, NOTHING), inputs, mounts
+        )
+
+    resolved = list(map(resolve_one, tasks))
+    refuse_all([request.label(each.task) + clash for each in resolved if (clash := _clash_of_matches(each))])
+    return resolved
+
+
+def _clash_of_matches(resolved: ResolvedTask) -> str | None:
+    try:
+        if any(may_be_glob(source) for source in resolved.task.inputs):
+            refuse_overlap("inputs", [names.relative_path(name) for name in resolved.input_names])
+    except ValueError as error:
+        return f"{error} With -i NAME=PATTERN, the matches go into the directory NAME."
+    return None
+
+
+def _wanted(task: Task) -> Iterator[_Wanted]:
+    """Inputs, then mounts, then a prepared work directory."""
+    for each in (each for each in task.inputs if not each.is_local):
+        yield _Wanted(each.source, each.name, each.name, each.name if is_named(each) else "")
+    for mount in (mount for mount in task.mounts if mount.is_s3):
+        yield _Wanted(mount.source, posixpath.basename(mount.target), "", is_written=not mount.read_only)
+    if task.workdir:
+        yield _Wanted(task.workdir, "", "", is_written=True)
+
+
+def _local(task: Task, request: Request) -> Iterator[str]:
+    """The path of each local input, or the address of the copy that the run's record names."""
+    recorded = request.bundles.get(task.name or "", {})
+    return (recorded.get(each.source, each.source) for each in task.inputs if each.is_local)
+
+
+def _destinations(task: Task) -> Iterator[str]:
+    return (names.split_url(output.destination)[0] for output in task.outputs if output.destination)
+
+
+def _try_all(action: Callable[[K], V], keys: Iterable[K]) -> tuple[dict[K, V], dict[K, str]]:
+    results: dict[K, V] = {}
+    faults: dict[K, str] = {}
+
+    def attempt(key: K) -> None:
+        try:
+            results[key] = action(key)
+        except UnreachableError:
+            raise
+        except (InvalidInputError, StoreError) as error:
+            faults[key] = str(error)
+
+    concurrently(attempt, list(keys))
+    return results, faults
+
+
+def _find(s3_inputs: S3Inputs, wanted: _Wanted) -> FetchList:
+    fetch_list = s3_inputs.find(wanted.source, wanted.file_name, wanted.directory_name)
+    if fetch_list or (wanted.is_written and "*" not in wanted.source):
+        return fetch_list or NOTHING
+    if wanted.is_written:
+        raise InvalidInputError(
+            _NO_WILDCARD.format(wanted.source) + " Name a folder, or take the matches with -i or :ro."
+        )
+    if not GLOB.search(wanted.source):
+        raise InvalidInputError(f"{wanted.source} does not exist. Check the address, or upload it.")
+    if not (fetch_list := s3_inputs.match(wanted.source, wanted.matches_in)):
+        raise InvalidInputError(f"{wanted.source} does not exist, and matches nothing. Check the address.")
+    return fetch_list
+
+
+def _starred(task: Task) -> Iterator[str]:
+    return (
+        each.destination for each in task.outputs if each.destination and "*" in each.destination and not each.literal
+    )
+
+
+def _check_destination(s3_inputs: S3Inputs, url: str) -> None:
+    if not s3_inputs.find(url, "file", ""):
+        raise InvalidInputError(_NO_WILDCARD.format(url) + " Name the folder, or write `literal: true` to mean a *.")
+
+
+def _check_bucket(store: Store, bucket: str) -> None:
+    with suppress(DeniedError):  # keys may write where they cannot list
+        next(store.objects(f"{names.S3}{bucket}/{names.PRIVATE}/"), None)
+
+
+def _check_image(name: str | None) -> None:
+    if name and Image.parse(name).kind is ImageKind.LOCAL and not Path(name).exists():
+        raise InvalidInputError(f"The image {name} does not exist. Check the path.")
+
+
+def _unset_secrets(tasks: Sequence[Task]) -> list[str]:
+    needed = {name for task in tasks for name in task.secrets if name not in task.secret_env}
+    return [f"The secret {name} is not set. Export it, and try again." for name in sorted(needed - os.environ.keys())]

@@ -1,0 +1,1 @@
+"""What a job is sent: its requirements, its plan, and the bootstrap that carries the plan out."""

@@ -1,0 +1,172 @@
+"""The private directory on the submit host from which a batch's jobs are sent their files.
+
+It outlives the launcher, because HTCondor reads it again at every start, and goes when the batch has ended.
+"""
+
+import errno
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from shim.errors import InvalidInputError
+from shim.formats.versions import FORMAT, check_format, reading
+from shim.job.plan import exports
+
+SOURCES = Path(__file__).parent
+BOOTSTRAP = "bootstrap.sh"
+LIBRARY = "shim-lib"
+KEYS = "shim-keys"
+SECRETS = "shim-secrets"
+CA_BUNDLE = "shim-ca.pem"
+S5CMD = "shim-s5cmd"
+PLAN = "shim-plan-"
+GRANT = "grant.json"
+
+# Whatever the image sets for its own use must not steer the job's transfers.
+_UNSET = "unset AWS_PROFILE AWS_DEFAULT_PROFILE AWS_SESSION_TOKEN AWS_CA_BUNDLE AWS_ENDPOINT_URL S3_ENDPOINT_URL"
+
+
+@dataclass(frozen=True)
+class StateDirectory:
+    path: Path
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[\w./=@+ -]+", str(self.path)):
+            raise InvalidInputError(
+                f"HTCondor cannot be given the path {self.path}. Set SHIM_STATE_DIR to a plain one."
+            )
+
+    def jobs(self, token: str) -> "JobDirectory":
+        return JobDirectory(self, self.path / "jobs" / token)
+
+    def tokens_of(self, run_id: str) -> list[str]:
+        return [tag.parent.name for tag in self.path.glob(f"jobs/*/run-{run_id}")]
+
+    def run_lock(self, run_id: str) -> Path:
+        """Held while a launcher submits to the run."""
+        return self.subdirectory("locks") / run_id
+
+    def subdirectory(self, name: str) -> Path:
+        with self.writing():
+            if not self.path.exists():
+                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                _give(self.path, like=self.path.parent)
+            (self.path / name).mkdir(mode=0o700, parents=True, exist_ok=True)
+        return self.hand_over(self.path / name)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise InvalidInputError(
+                f"The state directory {self.path} is full. Make room there, or set SHIM_STATE_DIR."
+            ) from None
+
+    def hand_over(self, path: Path) -> Path:
+        """HTCondor runs no job as root, so root's files go to the account that owns this directory."""
+        _give(path, like=self.path)
+        return path
+
+    def write(self, path: Path, content: bytes, mode: int = 0o600) -> None:
+        """Replace a file in one step, since a job may be reading it."""
+        with self.writing():
+            descriptor, name = tempfile.mkstemp(dir=path.parent)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(content)
+                Path(name).chmod(mode)
+                self.hand_over(Path(name)).replace(path)
+            finally:
+                Path(name).unlink(missing_ok=True)
+
+    def install_s5cmd(self, program: Path) -> Path:
+        """One copy for all runs, under the name that the bootstrap expects."""
+        found = program.stat()
+        copy = self.subdirectory(f"s5cmd-{found.st_size}-{found.st_mtime_ns}") / S5CMD
+        if not copy.exists():
+            self.write(copy, program.read_bytes(), 0o755)
+        return copy
+
+
+@dataclass(frozen=True)
+class JobDirectory:
+    state: StateDirectory
+    path: Path
+
+    @property
+    def keys(self) -> Path:
+        return self.path / KEYS
+
+    @property
+    def lock(self) -> Path:
+        """Held while a scheduler is being handed this batch."""
+        return self.path / "submitting.lock"
+
+    def fill(self, plans: Iterable[str], secrets: Mapping[str, str], ca_bundle: Path | None) -> None:
+        self.state.subdirectory("jobs")
+        self.path.mkdir(mode=0o700)
+        shutil.copyfile(SOURCES / BOOTSTRAP, self.path / BOOTSTRAP)
+        (self.path / BOOTSTRAP).chmod(0o755)
+        for source in filter(Path.is_file, (SOURCES / LIBRARY).rglob("*")):
+            (copy := self.path / source.relative_to(SOURCES)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
+        if ca_bundle:
+            shutil.copyfile(ca_bundle, self.path / CA_BUNDLE)
+        for number, plan in enumerate(plans):
+            (self.path / f"{PLAN}{number}").write_bytes(_encoded(plan))
+        for name, text in secrets.items():
+            self.state.write(self.path / name, _encoded(text))
+        for path in (*self.path.rglob("*"), self.path):
+            self.state.hand_over(path)
+
+    def tag(self, run_id: str) -> None:
+        """So that the run's keys can be found when its record cannot."""
+        self.state.write(self.path / f"run-{run_id}", b"")
+
+    def write_grant(self, address: Mapping[str, str], policy: str | None) -> None:
+        """What a later launcher needs to renew the keys: where jobs find the store, and what they may reach."""
+        grant = {"format": FORMAT, "address": address, "policy": policy}
+        self.state.write(self.path / GRANT, json.dumps(grant).encode())
+
+    def read_grant(self) -> tuple[dict[str, str], str | None]:
+        with reading(str(self.path / GRANT)):
+            grant = json.loads((self.path / GRANT).read_bytes())
+            check_format(grant["format"], str(self.path / GRANT))
+            return grant["address"], grant["policy"]
+
+    def write_keys(self, variables: Mapping[str, str], expires: float | None) -> None:
+        lines = [f"# expires {int(expires) if expires else 'never'}", _UNSET, *exports(variables), ""]
+        self.state.write(self.keys, "\n".join(lines).encode())
+
+    def stderr(self, job: int) -> str:
+        """The end of what the bootstrap said, which HTCondor returns even when the store is out of reach."""
+        path = self.path / f"job-{job}.err"
+        return path.read_bytes()[-4000:].decode(errors="replace") if path.is_file() else ""
+
+    def remove_secrets(self) -> None:
+        """Once no job can start again. One that is still stopping may yet return its stderr."""
+        for path in (self.keys, *self.path.glob(f"{SECRETS}*")):
+            path.unlink(missing_ok=True)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+def _give(path: Path, like: Path) -> None:
+    if os.geteuid() == 0:
+        owner = like.stat()
+        os.chown(path, owner.st_uid, owner.st_gid, follow_symlinks=False)
+
+
+def _encoded(text: str) -> bytes:
+    """UTF-8 in any locale, as the store's keys are. A secret that is not valid text keeps its bytes."""
+    return text.encode(errors="surrogateescape")

@@ -1,0 +1,58 @@
+"""The bootstrap's own exit codes. `shim-lib/common.sh` sets the same numbers."""
+
+from enum import IntEnum
+
+from shim.formats.states import Cause
+
+
+class Exit(IntEnum):
+    RERUN = 80
+    INTERRUPTED = 81
+    STORE_BEFORE = 82
+    STORE_AFTER = 83
+    EXPIRED = 84
+    DENIED = 85
+    CERTIFICATE = 86
+    IMAGE = 87
+    MOUNT = 88
+    CRASHED = 89
+    DISK = 90
+
+
+RUN_AGAIN_AT_ONCE = (Exit.RERUN, Exit.INTERRUPTED)
+RUN_AGAIN_LATER = (Exit.STORE_BEFORE, Exit.STORE_AFTER, Exit.EXPIRED, Exit.DISK)
+MAX_INTERRUPTIONS = 5
+
+STAGING_ALLOWANCE = 12 * 3600
+"""Added to a job's time limit. The bootstrap keeps each task's limit; this is for a bootstrap that is itself frozen."""
+
+HOPELESS = (
+    "not found|no such (file|image)|does not exist|(manifest|name).unknown|denied|unauthorized|invalid"
+    "|no matching|architecture|returned (error: )?40"
+)
+"""What runtimes, registries and transfer plugins say when trying again is no use."""
+
+_NO_SHELL = (Cause.IMAGE, "The container could not start the bootstrap. The image needs a /bin/sh for this CPU.")
+_MEANINGS: dict[int, tuple[Cause, str]] = {
+    Exit.RERUN: (Cause.LOST, "The job kept asking to be run again, and was stopped."),
+    Exit.INTERRUPTED: (Cause.LOST, "Something on the worker kept stopping the job."),
+    Exit.STORE_BEFORE: (Cause.INPUT, "The worker cannot reach the store. Your command did not start."),
+    Exit.STORE_AFTER: (Cause.OUTPUT, "The worker could not reach the store with the results."),
+    Exit.EXPIRED: (Cause.CREDENTIALS, "The job's S3 keys have expired. Renew them, then use `shim retry`."),
+    Exit.DENIED: (Cause.CREDENTIALS, "The store refuses the job's S3 keys."),
+    Exit.CERTIFICATE: (Cause.CREDENTIALS, "The worker does not trust the store's certificate. Set AWS_CA_BUNDLE."),
+    Exit.IMAGE: (Cause.IMAGE, "The image lacks a utility that the bootstrap needs."),
+    Exit.MOUNT: (Cause.INPUT, "The worker did not provide a mount. Run `shim doctor`."),
+    Exit.CRASHED: (Cause.LOST, "The bootstrap died."),
+    Exit.DISK: (Cause.DISK, "The worker's disk is full. Ask for more with --disk."),
+    **dict.fromkeys((1, 126, 127, 255), _NO_SHELL),  # the runtimes' own codes
+}
+
+
+def explain_exit(code: int, stderr: str) -> tuple[Cause, str]:
+    """Why a job that left no result ended with this code, in the bootstrap's own words if they came back."""
+    cause, meaning = _MEANINGS.get(code, (Cause.LOST, f"The job ended with code {code} and left no result."))
+    lines = stderr.strip().splitlines()
+    if own := [line.removeprefix("shim: ") for line in lines if line.startswith("shim: ")]:
+        return cause, own[-1]
+    return cause, f"{meaning} The worker said: {lines[-1]}" if lines else meaning

@@ -1,0 +1,85 @@
+"""Parcels: lists of objects that a job fetches into one directory, with what it needs to verify them."""
+
+import hashlib
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
+
+from shim.task import Mount, Task
+from shim.task.paths import is_named
+
+
+class Kind(StrEnum):
+    FILE = "f"
+    EXECUTABLE = "x"
+    EMPTY_DIRECTORY = "d"
+    TAR = "t"
+    WILDCARD = "w"  # a hint that all under this prefix is wanted
+
+
+class Item(NamedTuple):
+    kind: Kind
+    size: int
+    etag: str
+    part_mib: int | None  # 0 if the ETag is the MD5 of the whole, None if it is no known digest
+    url: str
+    name: str
+
+    def line(self) -> str:
+        part = "-" if self.part_mib is None else self.part_mib
+        return f"{self.kind}\t{self.size}\t{self.etag or '-'}\t{part}\t{self.url}\t{self.name}"
+
+
+@dataclass(frozen=True)
+class FetchList:
+    items: tuple[Item, ...] = ()
+    is_file: bool = False
+    folder: str | None = None  # where a wildcard's matches were looked for
+
+    @cached_property
+    def id(self) -> str:
+        return digest(*(item.line() for item in self.items))
+
+    @cached_property
+    def size(self) -> int:
+        return sum(item.size for item in self.items)
+
+
+NOTHING = FetchList()
+
+
+@dataclass(frozen=True, slots=True)
+class ResolvedTask:
+    """A named task with everything that it reads, resolved. `inputs` and `mounts` follow the task's order."""
+
+    task: Task
+    workdir: str
+    prepared: FetchList
+    inputs: tuple[FetchList, ...]
+    mounts: tuple[FetchList, ...]  # the s3:// ones
+    kept: tuple[str, ...] = ()  # what a failure must not overwrite; the work directory's address stands for all in it
+    replaced: tuple[str, ...] = ()  # what earlier executions stored, and a success deletes
+
+    @property
+    def s3_mounts(self) -> list[tuple[Mount, FetchList]]:
+        return list(zip((mount for mount in self.task.mounts if mount.is_s3), self.mounts, strict=True))
+
+    @property
+    def input_names(self) -> list[str]:
+        """The outermost paths that the inputs take in the working directory."""
+        names: list[str] = []
+        for source, fetch_list in zip(self.task.inputs, self.inputs, strict=True):
+            is_spread = fetch_list.folder and not is_named(source)
+            names += (
+                dict.fromkeys(item.name.partition("/")[0] for item in fetch_list.items) if is_spread else [source.name]
+            )
+        return names
+
+    @property
+    def size(self) -> int:
+        return sum(fetch_list.size for fetch_list in (self.prepared, *self.inputs, *self.mounts))
+
+
+def digest(*lines: str) -> str:
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:24]

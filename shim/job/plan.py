@@ -1,0 +1,190 @@
+"""The plan: everything that a job needs to know, as plain data that never meets the submit language.
+
+Each line is `KIND NAME TEXT`. The lines of `job all` and of `task INDEX` are shell assignments to the variables that
+`shim-lib/variables.sh` describes, and those of `list ID` are a fetch list.
+"""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from shlex import join, quote
+
+from shim.formats.keys import NOTE, RunKeys, WorkdirKeys
+from shim.formats.versions import FORMAT
+from shim.job.fetch_list import FetchList, Item, ResolvedTask
+from shim.job.requirements import JobRequirements
+from shim.settings import Settings
+from shim.task import Output, names
+from shim.task.paths import GLOB
+from shim.task.units import MIB
+
+WRAPPER = ".command.run"
+TASKS_PER_PLAN = 100
+WORTH_CACHING = 8 * MIB
+
+
+def jobs_per_plan(pack: int) -> int:
+    return max(1, TASKS_PER_PLAN // pack)
+
+
+def _section(kind: str, name: object, lines: Iterable[str]) -> str:
+    # A value may itself hold newlines, so every physical line gets the tag.
+    tag = f"{kind} {name} "
+    return "".join(tag + line.replace("\n", "\n" + tag) + "\n" for line in lines)
+
+
+def exports(variables: Mapping[str, str]) -> list[str]:
+    return [f"export {name}={quote(value)}" for name, value in variables.items()]
+
+
+def _assignments(**variables: object) -> list[str]:
+    """One that is empty or 0 is left as the bootstrap declares it."""
+    return [" ".join(f"{name}={quote(str(value))}" for name, value in variables.items() if value)]
+
+
+def _list(rows: Iterable[Iterable[str]]) -> str:
+    return "\n".join(map("\t".join, rows))
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Writes the plans of one batch."""
+
+    run: RunKeys
+    token: str
+    needs: JobRequirements
+    tasks: Sequence[ResolvedTask]
+    pack: int
+    s5cmd: str
+    settings: Settings
+
+    def plans(self) -> Iterator[str]:
+        step = jobs_per_plan(self.pack) * self.pack
+        head = self._job()
+        for start in range(0, len(self.tasks), step):
+            fetch_lists: dict[str, FetchList] = {}
+            tasks = [self._task(index, fetch_lists) for index in range(start, min(start + step, len(self.tasks)))]
+            contents = (_section("list", id, (item.line() for item in p.items)) for id, p in fetch_lists.items())
+            yield "".join([head, *tasks, *contents])
+
+    def _job(self) -> str:
+        settings = self.settings
+        notes = f"{self.run.index}{NOTE}{FORMAT}.{self.token}."
+        mounts = [
+            *(("scratch", path) for path in self.needs.scratch),
+            *(("site", path) for path in self.needs.site_mounts),
+            *((_access(mount.read_only), mount.target) for mount in self.needs.worker_mounts),
+        ]
+        variables = _assignments(
+            token=self.token,
+            notes=notes,
+            quoted_notes=quote(notes),
+            mounts=_list(mounts),
+            pack=self.pack,
+            task_count=len(self.tasks),
+            s5cmd=self.s5cmd,
+            runtime=self.needs.runtime if self.needs.image else "",
+            staging=settings.staging,
+            worker_cache=settings.worker_cache,
+            cache_limit_kb=settings.worker_cache_size // 1024,
+            part_size_mb=settings.part_size // MIB,
+            tries=settings.transfer_tries,
+            stall_seconds=settings.stall_timeout,
+            memory_retries=len(self.needs.memory_steps) - 1,
+        )
+        return _section("job", "all", variables)
+
+    def _task(self, index: int, fetch_lists: dict[str, FetchList]) -> str:
+        resolved = self.tasks[index]
+        task, keys = resolved.task, WorkdirKeys(resolved.workdir, resolved.task.own_markers)
+        environment = {"SHIM_RUN": self.run.name, "SHIM_TASK": task.name or "", **task.env}
+        places = list(self._places(resolved))
+        fetch_lists.update((fetch_list.id, fetch_list) for fetch_list, *_ in places if fetch_list.items)
+        is_wrapper = task.own_markers or any(item.name == WRAPPER for item in resolved.prepared.items)
+        variables = _assignments(
+            workdir=resolved.workdir,
+            markers=keys.markers,
+            quoted_markers=quote(keys.markers),
+            records=keys.private,
+            quoted_records=quote(keys.private),
+            workdir_at=task.workdir_at,
+            cwd=task.cwd,
+            command="\n".join([*exports(environment), f"exec {join(task.command)}"]),
+            time_limit=task.time,
+            retries=task.retries,
+            export_keys=(task.export_credentials or self.settings.export_credentials) and "yes",
+            wrapper=is_wrapper and "yes",
+            places=_list([fetch_list.id if fetch_list.items else "-", *where] for fetch_list, *where in places),
+            input_names=self.settings.staging != "fetch" and "\n".join(resolved.input_names),
+            input_bytes=resolved.size,
+            outputs=_list(_outputs(resolved)),
+            kept="\n".join(resolved.kept),
+            replaced="\n".join(resolved.replaced),
+        )
+        return _section("task", index, variables)
+
+    def _places(self, resolved: ResolvedTask) -> Iterator[tuple[FetchList, str, str, str, str, str]]:
+        """The lines that `shim-lib/inputs.sh` describes."""
+        task = resolved.task
+        # A wrapper writes `.exitcode` where it works, which a mount would publish too early. And on a mount,
+        # earlier outputs would pass for new ones.
+        mountable = not (task.workdir_at or task.own_markers or resolved.replaced)
+        yield resolved.prepared, "workdir", "none", ".", ".", resolved.workdir if mountable else "-"
+        own: list[Item] = []
+        for fetch_list in resolved.inputs:
+            if (sharing := self._sharing(fetch_list)) == "none":
+                own.extend(fetch_list.items)
+            else:
+                yield fetch_list, "inputs", sharing, ".", ".", "-"
+        if own:
+            yield FetchList(tuple(own)), "inputs", "none", ".", ".", "-"
+        for mount, fetch_list in resolved.s3_mounts:
+            directory = posixpath.dirname(mount.target) if fetch_list.is_file else mount.target
+            sharing = self._sharing(fetch_list)
+            if sharing == "pack" and mount.read_only and mount.target in self.needs.scratch:
+                sharing = "none"  # it simply stays in place for the next task
+            source = "-" if fetch_list.is_file or fetch_list.folder else names.s3_prefix(mount.source)
+            yield fetch_list, _access(mount.read_only), sharing, directory, mount.target, source
+
+    @cached_property
+    def _uses(self) -> Counter[str]:
+        return Counter(fetch_list.id for resolved in self.tasks for fetch_list in (*resolved.inputs, *resolved.mounts))
+
+    def _sharing(self, fetch_list: FetchList) -> str:
+        shared = self._uses[fetch_list.id] > 1
+        is_tree = any(item.kind == "t" for item in fetch_list.items[:1])
+        worth_it = is_tree or (shared and fetch_list.size >= WORTH_CACHING)
+        if self.settings.worker_cache and worth_it and fetch_list.size <= self.settings.worker_cache_size:
+            return "worker"
+        return "pack" if shared and self.pack > 1 else "none"
+
+
+def _access(read_only: bool) -> str:
+    return "read-only" if read_only else "read-write"
+
+
+def _outputs(resolved: ResolvedTask) -> Iterator[tuple[str, ...]]:
+    task = resolved.task
+    yield from (_declared(output, resolved.workdir) for output in task.outputs)
+    if not task.outputs:
+        yield "new", ".", ".", "./", resolved.workdir, "-"
+    for mount, fetch_list in resolved.s3_mounts:
+        if not mount.read_only and fetch_list.is_file:
+            directory, name = posixpath.split(mount.target)
+            yield "new", directory, f"./{name}", "./", mount.source + "/", mount.source
+        elif not mount.read_only:
+            yield "new", mount.target, ".", "./", names.s3_prefix(mount.source), "-"
+
+
+def _declared(output: Output, workdir: str) -> tuple[str, ...]:
+    kind, pattern, destination = "glob" if output.is_glob else "literal", output.pattern, output.destination
+    if not destination:
+        return kind, ".", f"./{pattern}", "./", workdir, workdir + pattern
+    folder = names.s3_prefix(destination)
+    if output.is_glob:
+        fixed = GLOB.split(pattern)[0].rpartition("/")[0]
+        return kind, ".", f"./{pattern}", f"./{fixed}/" if fixed else "./", folder, folder + posixpath.basename(pattern)
+    file_url = destination + posixpath.basename(pattern) if destination.endswith("/") else destination
+    return kind, ".", f"./{pattern}", f"./{pattern}/", folder, file_url

@@ -1,0 +1,80 @@
+"""What a job asks of a machine. Tasks of one shape share a cluster."""
+
+import math
+from dataclasses import dataclass, replace
+
+from shim.errors import InvalidInputError
+from shim.settings import Settings
+from shim.task import Image, ImageKind, Mount, Runtime, Task, names
+from shim.task.site_keys import IMAGELESS_UNIVERSES
+from shim.task.units import MIB
+
+DEFAULT_MEMORY = 1024 * MIB
+SPARE_DISK = 2048 * MIB
+
+
+@dataclass(frozen=True)
+class JobRequirements:
+    image: Image | None
+    runtime: Runtime
+    cpus: int
+    gpus: int
+    memory_steps: tuple[int, ...]  # MiB: the request, then each raised one
+    disk_steps: tuple[int, ...]  # MiB; empty until `with_default_disk`, if the task gives none
+    scratch: tuple[str, ...]
+    worker_mounts: tuple[Mount, ...]
+    site_mounts: tuple[str, ...]
+    site_keys: tuple[tuple[str, str], ...]
+    scratch_by_bind: bool = False  # for workers too old for mount_under_scratch
+
+    @property
+    def scratch_to_mount(self) -> list[str]:
+        return [path for path in self.scratch if not names.is_temporary(path)]
+
+    def with_default_disk(self, input_bytes: int, settings: Settings) -> "JobRequirements":
+        disk = _steps(SPARE_DISK + 2 * input_bytes, settings.max_disk, settings)
+        return self if self.disk_steps else replace(self, disk_steps=disk)
+
+    def capped(self, memory_mib: int) -> "JobRequirements":
+        """Without the raised requests that no machine could meet, since they would wait for ever."""
+        first, *raised = self.memory_steps
+        return replace(self, memory_steps=tuple(sorted({first, *(max(first, min(s, memory_mib)) for s in raised)})))
+
+
+def requirements_of(task: Task, settings: Settings) -> JobRequirements:
+    site_keys = settings.site_keys(task.name or "", task.submit)
+    imageless = site_keys.get("universe", "").lower() in IMAGELESS_UNIVERSES
+    if not task.image and not imageless:
+        raise InvalidInputError("No image is given. Use --image, or --submit-key universe=vanilla to run without one.")
+    on_workers = [mount for mount in task.mounts if not mount.is_s3]
+    given = [m for m in on_workers if m.source == m.target and _is_under(m.source, settings.site_mounts)]
+    needs = JobRequirements(
+        image=None if imageless else task.container,
+        runtime=_runtime(task, settings),
+        cpus=task.cpus,
+        gpus=task.gpus,
+        memory_steps=_steps(task.memory or DEFAULT_MEMORY, settings.max_memory, settings),
+        disk_steps=_steps(task.disk, settings.max_disk, settings) if task.disk else (),
+        scratch=task.scratch_directories,
+        worker_mounts=tuple(mount for mount in on_workers if mount not in given),
+        site_mounts=tuple(mount.target for mount in given),
+        site_keys=tuple(site_keys.items()),
+    )
+    if imageless and (needs.scratch or needs.worker_mounts):
+        raise InvalidInputError("A task with no container cannot have mounts. Use -i, or give it an image.")
+    return needs
+
+
+def _is_under(path: str, directories: tuple[str, ...]) -> bool:
+    return any(names.is_within(path, directory) for directory in directories)
+
+
+def _runtime(task: Task, settings: Settings) -> Runtime:
+    if task.container and task.container.kind is not ImageKind.REGISTRY:
+        return "apptainer"
+    return settings.runtime if task.runtime == "any" else task.runtime
+
+
+def _steps(request: int, cap: int | None, settings: Settings) -> tuple[int, ...]:
+    raised = (request << step for step in range(settings.resource_retries + 1))
+    return tuple(sorted({math.ceil(max(request, min(size, cap or size)) / MIB) for size in raised}))

@@ -1,0 +1,1 @@
+"""What users write, as tasks: task files, tables, env files and docker lines."""

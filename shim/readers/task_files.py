@@ -1,0 +1,104 @@
+"""Task files: the fields of a task in YAML or TOML, spelled as people spell them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from shim.errors import InvalidInputError, did_you_mean
+from shim.readers.documents import read_document
+from shim.readers.env_files import parse_env, read_env_file
+from shim.readers.placeholders import PLACEHOLDER, AnchoredText
+from shim.readers.text import refusal
+from shim.task.image import anchored_image
+from shim.task.model import Task
+from shim.task.paths import Input, anchored_source
+
+_KEYS = [*(name for name, field in Task.model_fields.items() if not field.exclude), "env_file"]
+_NOTHING = ("", "~", "null")
+# What the two sides mean where a list is written as a mapping.
+_PAIRS = {"inputs": ("name", "source"), "outputs": ("pattern", "destination"), "mounts": ("source", "target")}
+
+
+def read_task_file(path: Path) -> dict[str, Any]:
+    """The fields of a Task. Their values are not validated, since `{{column}}` may still be in them."""
+    if not (document := read_document(path)):
+        raise refusal(path, None, "is empty. Give it an image and a command.")
+    try:
+        return _fields(document, path.absolute().parent)
+    except (ValueError, InvalidInputError) as error:
+        raise refusal(path, None, str(error)) from None
+
+
+def _fields(document: dict[str, Any], directory: Path) -> dict[str, Any]:
+    fields = {key: value for key, value in _known_keys(document).items() if value not in _NOTHING}
+    for key in fields.keys() & {*_PAIRS, "secrets", "scratch"}:
+        fields[key] = _as_list(key, fields[key])
+    if "inputs" in fields:
+        fields["inputs"] = [_anchored_input(given, directory) for given in fields["inputs"]]
+    if isinstance(fields.get("image"), str):
+        fields["image"] = _anchored(fields["image"], directory, anchored_image)
+    if "env" in fields or "env_file" in fields:
+        env: dict[str, Any] = {}
+        for name in _words("env_file", fields.pop("env_file", [])):
+            env |= read_env_file(Path(anchored_source(name, directory)))
+        given = fields.get("env", {})
+        fields["env"] = env | (given if isinstance(given, dict) else parse_env(_words("env", given)))
+    return fields
+
+
+def _known_keys(document: dict[str, Any]) -> dict[str, Any]:
+    fields = {}
+    for written, value in document.items():
+        key = written.lower().replace("-", "_")
+        if key not in _KEYS:
+            raise ValueError(f"unknown key {written!r}.{did_you_mean(key, _KEYS) or ' Use ' + ', '.join(_KEYS) + '.'}")
+        if key in fields:
+            raise ValueError(f"{key!r} is given twice. Keep one.")
+        fields[key] = value
+    return fields
+
+
+def _words(key: str, given: Any) -> list[str]:
+    words = given if isinstance(given, list) else [given]
+    if not all(isinstance(word, str) for word in words):
+        raise ValueError(f"{key} holds something other than text. Give one value, or a list of values.")
+    return words
+
+
+def _as_list(key: str, given: Any) -> list[Any]:
+    items = []
+    for item in given if isinstance(given, list) else [given]:
+        if key in _PAIRS and isinstance(item, dict) and not _has_field_names(key, item):
+            items += [_from_pair(key, *pair) for pair in item.items()]
+        else:
+            items.append(item)
+    return items
+
+
+def _has_field_names(key: str, item: dict[str, Any]) -> bool:
+    return ("pattern" if key == "outputs" else "source") in item and (
+        key != "inputs" or item.keys() <= Input.model_fields.keys()
+    )
+
+
+def _from_pair(key: str, left: str, right: Any) -> Any:
+    if not isinstance(right, str):
+        raise ValueError(f"{key}: {left!r} needs one {_PAIRS[key][1]}. Write a separate entry for each.")
+    if key == "mounts":
+        return f"{left}:{right}"  # the target may end in :ro
+    return {field: text for field, text in zip(_PAIRS[key], (left, right), strict=True) if text}
+
+
+def _anchored_input(given: Any, directory: Path) -> Any:
+    fields = Input.split(given) if isinstance(given, str) else given
+    if not isinstance(fields, dict) or not isinstance(fields.get("source"), str):
+        return fields
+    return {**fields, "source": _anchored(fields["source"], directory, anchored_source)}
+
+
+def _anchored(text: str, directory: Path, anchor: Callable[[str, Path], str]) -> str:
+    if not PLACEHOLDER.search(text):
+        return anchor(text, directory)
+    deferred = AnchoredText(text)
+    deferred.directory = directory
+    return deferred

@@ -1,0 +1,204 @@
+"""A task's fields with `{{column}}` in them. They are taken apart before any cell is put in, never after."""
+
+import glob
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from shim.errors import InvalidInputError
+from shim.readers.placeholders import AnchoredText, Cells, Template, column_key
+from shim.readers.shell import Script, script_positions
+from shim.task import names
+from shim.task.image import anchored_image
+from shim.task.model import Task
+from shim.task.paths import GLOB, Input, Mount, Output, anchored_source
+
+ROW_PREFIX = "SHIM_ROW_"
+
+Filler = Callable[[Cells], Any]
+"""Stands in a field for whatever depends on the row. It raises ValueError for a cell that cannot go there."""
+
+
+def columns_in(value: Any) -> set[str]:
+    return {column for text in _texts(value) for column in Template.parse(text).columns}
+
+
+def variables_in(fields: Mapping[str, Any]) -> set[str]:
+    """The columns that the command seems to read from its environment."""
+    return set(map(column_key, _spellings(fields)))
+
+
+def _spellings(fields: Mapping[str, Any]) -> list[str]:
+    return re.findall(rf"{ROW_PREFIX}(\w+)", " ".join(_texts(fields.get("command"))), re.ASCII)
+
+
+class TaskTemplate:
+    """Makes a task from a row. What is the same in every row is validated once, and shared."""
+
+    def __init__(self, fields: Mapping[str, Any], columns: Sequence[str]) -> None:
+        self._variables = {
+            column: ROW_PREFIX + (column if column.isascii() else str(number))
+            for number, column in enumerate(columns, 1)
+        }
+        self._exports = {variable: column for column, variable in self._variables.items()}
+        for spelling in _spellings(fields):
+            if column_key(spelling) in columns:  # as in its heading, say, rather than in lower case
+                self._exports[ROW_PREFIX + spelling] = column_key(spelling)
+        self._numbers: set[str] = set()
+        name = Template.parse(str(fields.get("name", "")))
+        self.name = name if name.columns else Template(("", ""), (columns[0],))
+
+        compiled = {key: self._field(key, value) for key, value in fields.items() if key != "name"}
+        self._fillers = {key: value for key, value in compiled.items() if callable(value)}
+        fixed = {key: value for key, value in compiled.items() if key not in self._fillers}
+        shared = Task(**{"command": ["true"], **fixed} if "command" in self._fillers else fixed)
+        self._fixed = fixed | {"image": shared.image}
+
+    def task(self, cells: Cells) -> Task:
+        for column in self._numbers:
+            if not re.fullmatch(r"-?(0|[1-9][0-9]*)", cells[column]):
+                raise InvalidInputError(f"the shell does arithmetic on {column}. Give a whole number, with no 0 first.")
+        fields = self._fixed | {"name": self.name.fill(cells)}
+        for key, fill in self._fillers.items():
+            try:
+                fields[key] = fill(cells)
+            except ValueError as error:
+                raise InvalidInputError(f"{key}: {error}") from None
+        env = fields.get("env", {})
+        if isinstance(env, Mapping):
+            fields["env"] = {**env, **{variable: cells[column] for variable, column in self._exports.items()}}
+        return Task(**fields)
+
+    def _field(self, key: str, value: Any) -> Any:
+        try:
+            if key == "command":
+                return self._command(("sh", "-c", value) if isinstance(value, str) else value)
+            if key in _SPECS and isinstance(value, list | tuple):
+                return _gathered([_validated(key, _SPECS[key](spec)) for spec in value])
+            if key == "image":
+                return _path(value, anchored_image)
+            return _compiled(value, _TEXT_RULES.get(key, _required))
+        except ValueError as error:
+            raise InvalidInputError(f"{key}: {error}") from None
+
+    def _command(self, words: Any) -> Any:
+        if not isinstance(words, list | tuple):
+            return words
+        scripts = script_positions(words)
+        return _gathered([_compiled(w, self._script if i in scripts else _verbatim) for i, w in enumerate(words)])
+
+    def _script(self, template: Template) -> str:
+        script = Script(template, self._variables)
+        self._numbers |= script.numbers
+        return script.text
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
+
+
+def _compiled(value: Any, rule: Callable[[Template], Any]) -> Any:
+    """The value itself if it is the same in every row, else a Filler."""
+    if isinstance(value, str):
+        template = Template.parse(value)
+        return rule(template) if template.columns else template.pieces[0]
+    if isinstance(value, Mapping):
+        return _gathered({key: _compiled(item, rule) for key, item in value.items()})
+    if isinstance(value, list | tuple):
+        return _gathered([_compiled(item, rule) for item in value])
+    return value
+
+
+def _gathered(parts: list[Any] | dict[str, Any]) -> Any:
+    if not any(map(callable, parts.values() if isinstance(parts, dict) else parts)):
+        return parts
+    if isinstance(parts, dict):
+        return lambda cells: {key: part(cells) if callable(part) else part for key, part in parts.items()}
+    return lambda cells: [part(cells) if callable(part) else part for part in parts]
+
+
+def _validated(key: str, spec: Any) -> Any:
+    """One object for an input, output or mount that every row has."""
+    return spec if callable(spec) else getattr(Task(command=["true"], **{key: [spec]}), key)[0]
+
+
+def _verbatim(template: Template) -> Filler:
+    return template.fill
+
+
+def _required(template: Template) -> Filler:
+    """Refuse an empty cell that stands for a whole value, or a whole part of a path: `data/` is not `data/x`."""
+    pieces = ["/" + template.pieces[0], *template.pieces[1:-1], template.pieces[-1] + "/"]
+    alone = [c for i, c in enumerate(template.columns) if pieces[i].endswith("/") and pieces[i + 1].startswith("/")]
+
+    def fill(cells: Cells) -> str:
+        for column in alone:
+            if not cells[column]:
+                raise ValueError(f"the cell under {column} is empty. Fill it in.")
+        return template.fill(cells)
+
+    return fill
+
+
+def _plain(template: Template) -> Filler:
+    def fill(cells: Cells) -> str:
+        for column in template.columns:
+            if not names.PLAIN.fullmatch(cells[column]):
+                raise ValueError(f"HTCondor would interpret the cell under {column}. Use letters, digits and _./:=@+,-")
+        return template.fill(cells)
+
+    return fill
+
+
+def _glob(template: Template, has_destination: bool) -> Filler:
+    """A cell matches only itself."""
+    required = _required(template)
+    # Escaping a cell in a directory would shorten the fixed part, which decides the keys at the destination.
+    in_directory = [c for i, c in enumerate(template.columns, 1) if "/" in "".join(template.pieces[i:])]
+
+    def fill(cells: Cells) -> Any:
+        for column in in_directory if has_destination else ():
+            if GLOB.search(cells[column]):
+                raise ValueError(f"the cell under {column} puts * ? or [ in a glob's directory. Name the directory.")
+        return required({column: glob.escape(cells[column]) for column in template.columns})
+
+    return fill
+
+
+def _path(text: Any, anchor: Callable[..., str]) -> Any:
+    fill = _compiled(text, _required)
+    if isinstance(text, AnchoredText) and callable(fill):
+        return lambda cells: anchor(fill(cells), text.directory)
+    return fill
+
+
+def _input(spec: Any) -> Any:
+    fields = Input.split(spec) if isinstance(spec, str) else spec
+    if not isinstance(fields, Mapping):
+        return fields
+    return _gathered({key: _path(value, anchored_source) for key, value in fields.items()})
+
+
+def _output(spec: Any) -> Any:
+    fields = Output.split(spec) if isinstance(spec, str) else spec
+    if not isinstance(fields, Mapping) or not columns_in(fields.get("pattern")):
+        return _compiled(fields, _required)
+    parts = {key: _compiled(value, _required) for key, value in fields.items()}
+    pattern = Template.parse(fields["pattern"])
+    if any(map(GLOB.search, pattern.pieces)) and "literal" not in fields:
+        parts["pattern"] = _glob(pattern, bool(fields.get("destination")))
+    else:
+        parts.setdefault("literal", lambda cells: bool(GLOB.search(pattern.fill(cells))))
+    return _gathered(parts)
+
+
+def _mount(spec: Any) -> Any:
+    return _compiled(Mount.split(spec) if isinstance(spec, str) else spec, _required)
+
+
+_SPECS = {"inputs": _input, "outputs": _output, "mounts": _mount}
+_TEXT_RULES = {"env": _verbatim, "submit": _plain}

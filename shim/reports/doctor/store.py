@@ -1,0 +1,85 @@
+"""Whether the store does all that a run asks of it."""
+
+import secrets
+import time
+from collections.abc import Iterator
+
+from botocore.exceptions import ClientError
+
+from shim.errors import ShimError, StoreError
+from shim.formats.keys import shared_prefix
+from shim.reports.doctor.findings import Finding, failed, note, ok
+from shim.settings import Settings
+from shim.store.client import Store
+from shim.store.failures import error_code, explained
+from shim.task.names import split_url
+from shim.task.units import format_duration
+
+HARMLESS_SKEW_SECONDS = 60
+FATAL_SKEW_SECONDS = 900  # S3 refuses a signature that old
+_CONTENT = b"written by `shim doctor`"
+
+
+def check_store(settings: Settings) -> Iterator[Finding]:
+    try:
+        root, store = settings.required_root, Store(settings)
+        skew = store.probe(root) - time.time()
+    except ShimError as error:
+        yield failed("store", error)
+        return
+    yield ok("store", f"{store.endpoint} lets these keys list {root}.")
+    yield check_clock(skew)
+    yield from _check_object(store, f"{shared_prefix(root)}doctor-{secrets.token_hex(6)}")
+
+
+def check_clock(skew: float) -> Finding:
+    if abs(skew) < HARMLESS_SKEW_SECONDS:
+        return ok("clock", "It agrees with the store's to within a minute.")
+    grade = note if abs(skew) < FATAL_SKEW_SECONDS else failed
+    off = f"{format_duration(abs(skew))} {'behind' if skew > 0 else 'ahead of'}"
+    return grade("clock", f"It is {off} the store's, and S3 refuses requests at 15 minutes. Set the wrong one by NTP.")
+
+
+def _check_object(store: Store, url: str) -> Iterator[Finding]:
+    try:
+        store.write(url, _CONTENT)
+    except ShimError as error:
+        yield failed("write", error)
+        return
+    yield ok("write", "An object was stored.")
+    for name, check in {"read": _read, "conditional write": _write_if_absent, "delete": _delete}.items():
+        try:
+            yield check(store, url)
+        except ShimError as error:
+            yield failed(name, error)
+
+
+def _read(store: Store, url: str) -> Finding:
+    if b"".join(store.chunks(url)) != _CONTENT:
+        raise StoreError(f"{url} did not come back as written. Bypass any caching proxy in front of the store.")
+    return ok("read", "It came back as written.")
+
+
+def _write_if_absent(store: Store, url: str) -> Finding:
+    """`Store.create` looks before it writes, which would hide a store that ignores the condition."""
+    bucket, key = split_url(url)
+    with explained(url, store.endpoint):
+        try:
+            store.s3.put_object(Bucket=bucket, Key=key, Body=_CONTENT, IfNoneMatch="*")
+        except ClientError as error:
+            if error_code(error) == "PreconditionFailed":
+                return ok("conditional write", "The store honours If-None-Match.")
+            if error_code(error) != "NotImplemented":
+                raise
+    return note(
+        "conditional write",
+        "The store does not honour If-None-Match. Submit to a run from one machine at a time, or upgrade the store.",
+    )
+
+
+def _delete(store: Store, url: str) -> Finding:
+    try:
+        store.delete([url])
+    except StoreError as error:
+        raise StoreError(f"{error} Retries must delete old markers: allow s3:DeleteObject under the root.") from None
+    return ok("delete", "It was deleted again.")

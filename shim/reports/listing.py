@@ -1,0 +1,23 @@
+"""The runs in the store. It asks no scheduler, so a task is `open` until its outcome is stored."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from shim.store.client import Store
+from shim.track.reconcile import deciding_note
+from shim.track.run_index import read_run_indexes
+
+_STATES = ("succeeded", "failed", "cancelled", "open")
+
+
+def list_runs(store: Store, root: str) -> list[dict[str, Any]]:
+    rows = []
+    for index in sorted(read_run_indexes(store, root), key=lambda index: index.first_submitted):
+        states = Counter(
+            note.state if (note := deciding_note(each.notes)) else "open" for each in index.current.values()
+        )
+        submitted = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(index.first_submitted))
+        counts = {state: states[state] for state in _STATES}
+        rows.append({"run": index.run.name, "submitted": submitted, "tasks": len(index.current), **counts})
+    return rows

@@ -1,0 +1,172 @@
+"""Every ended attempt at a run's tasks, placed in time.
+
+Durations come from a worker's monotonic clock and moments from the store's, so a worker's wall clock plays no part.
+"""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import lru_cache
+
+from shim.formats.notes import LAUNCHER, Note
+from shim.formats.records import Record
+from shim.formats.states import Cause, State
+from shim.formats.versions import UnreadableError, reading
+from shim.job.requirements import DEFAULT_MEMORY
+from shim.logs import log
+from shim.store.client import Store, concurrently
+from shim.task.units import MIB, parse_size
+from shim.track import execution_records
+from shim.track.run_index import RunIndex, SubmittedTask
+
+PHASES = ("queued", "fetch", "run", "upload")
+STEP_VARIABLE = "SHIM_STEP"
+SAME_EVENT_SECONDS = 15
+WORTH_A_MESSAGE = 2000
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    EVICTED = "evicted"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class Asked:
+    """What a task asked for. Tasks with equal requests are summed up together."""
+
+    step: str | None
+    image: str | None
+    memory: int | None
+    disk: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    """`started` is a moment, and the rest are seconds."""
+
+    started: float
+    queued: float
+    fetch: float
+    run: float
+    upload: float
+
+    @property
+    def busy(self) -> float:
+        return self.fetch + self.run + self.upload
+
+    @property
+    def phases(self) -> dict[str, float]:
+        return {phase: getattr(self, phase) for phase in PHASES}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt:
+    """Sizes are bytes. None is what nobody measured."""
+
+    task: str
+    number: int = 1
+    request: Asked
+    outcome: Outcome
+    cause: Cause | None = None
+    exit_code: int | None = None
+    submitted: float
+    ended: float
+    host: str | None = None
+    timing: Timing | None = None
+    peak_memory: int | None = None
+    slot_memory: int | None = None
+    disk: int | None = None
+
+    @property
+    def memory_asked(self) -> int:
+        return self.request.memory or DEFAULT_MEMORY
+
+
+def read_attempts(store: Store, run_index: RunIndex, tasks: Collection[str]) -> list[Attempt]:
+    """Those of every submission, oldest first. Each execution costs one request."""
+    wanted = set(tasks)
+    submitted_tasks = [p for batch in run_index.submitted_tasks.values() for p in batch if p.entry.name in wanted]
+    executions = [(p, note.execution) for p in submitted_tasks for note in p.notes if note.execution != LAUNCHER]
+    if len(executions) >= WORTH_A_MESSAGE:
+        log.info(f"Reading {len(executions):,} records.")
+
+    def read(execution: tuple[SubmittedTask, str]) -> Record | None:
+        try:
+            return execution_records.record(store, execution[0].workdir, execution[1])
+        except UnreadableError as error:
+            log.warning(f"Left out: {error}")
+            return None
+
+    records = {record.execution: record for record in concurrently(read, executions) if record}
+    found = [attempt for submitted in submitted_tasks for attempt in attempts_of(submitted, records)]
+    return list(_numbered(sorted(found, key=lambda attempt: (attempt.submitted, attempt.ended))))
+
+
+def attempts_of(submitted: SubmittedTask, records: Mapping[str, Record]) -> list[Attempt]:
+    request, since = _request(submitted), submitted.batch.created
+    attempts: list[Attempt] = []
+    for note in sorted(submitted.notes, key=lambda note: (note.execution == LAUNCHER, note.written)):
+        attempt = Attempt(
+            task=submitted.entry.name,
+            request=request,
+            outcome=_outcome(note),
+            cause=note.cause,
+            exit_code=note.exit_code,
+            submitted=since,
+            ended=max(since, note.written),
+        )
+        last = attempts[-1] if attempts else None
+        if note.execution != LAUNCHER:
+            record = records.get(note.execution)
+            attempts.append(_measured(attempt, record, last.ended if last else since) if record else attempt)
+        elif last and last.outcome is Outcome.EVICTED and last.ended >= note.written - SAME_EVENT_SECONDS:
+            # To an execution, being removed looks like being evicted. The launcher knows better.
+            attempts[-1] = replace(last, outcome=attempt.outcome, cause=attempt.cause)
+        elif not any(other.execution != LAUNCHER and other.state.is_final for other in submitted.notes):
+            attempts.append(attempt)
+    return attempts
+
+
+def _outcome(note: Note) -> Outcome:
+    if note.state is not State.QUEUED:
+        return Outcome(note.state)
+    return Outcome.FAILED if note.cause else Outcome.EVICTED
+
+
+def _measured(attempt: Attempt, record: Record, waiting_since: float) -> Attempt:
+    fetch, run, upload = (max(0, ms) / 1000 for ms in (record.fetch_ms, record.run_ms, record.upload_ms))
+    # A store that keeps whole seconds can put the start just before the submission.
+    started = max(attempt.submitted, attempt.ended - fetch - run - upload)
+    timing = Timing(started, max(0, started - waiting_since), fetch, run, upload)
+    return replace(
+        attempt,
+        ended=started + timing.busy,
+        host=record.host,
+        timing=timing,
+        peak_memory=record.peak_memory_kb * 1024 or None,
+        slot_memory=record.slot_memory_mb * MIB or None,
+        disk=record.disk_kb * 1024 or None,
+    )
+
+
+def _request(submitted: SubmittedTask) -> Asked:
+    # From the JSON, since validating ten thousand tasks would take longer than all the sums.
+    with reading(f"the record of task {submitted.entry.name}"):
+        task = json.loads(submitted.entry.definition)
+        step = task.get("env", {}).get(STEP_VARIABLE) or None
+        return Asked(step, task.get("image"), _size(task.get("memory")), _size(task.get("disk")))
+
+
+@lru_cache
+def _size(text: str | None) -> int | None:
+    return parse_size(text) if text else None
+
+
+def _numbered(attempts: list[Attempt]) -> Iterator[Attempt]:
+    counts: dict[str, int] = {}
+    for attempt in attempts:
+        counts[attempt.task] = counts.get(attempt.task, 0) + 1
+        yield replace(attempt, number=counts[attempt.task])

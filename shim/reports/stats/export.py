@@ -1,0 +1,76 @@
+"""The figures as text; and for other programs, in seconds and bytes."""
+
+import csv
+import io
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from shim.reports.stats import tables
+from shim.reports.stats.attempts import PHASES
+from shim.reports.stats.summary import Summary
+from shim.reports.text import table
+from shim.track.status import Status
+
+COLUMNS = (
+    *("task", "step", "attempt", "outcome", "cause", "exit_code", "host", "submitted", "started", "ended"),
+    *(f"{phase}_seconds" for phase in PHASES),
+    *("peak_memory_bytes", "asked_memory_bytes", "suggested_memory_bytes"),
+    *("disk_bytes", "asked_disk_bytes", "suggested_disk_bytes"),
+)
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def as_csv(summary: Summary) -> str:
+    """A row for each attempt."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(COLUMNS)
+    writer.writerows(map(_inert, row.values()) for row in _rows(summary))
+    return text.getvalue()
+
+
+def as_json(summary: Summary, statuses: Iterable[Status]) -> str:
+    """A line for each task: its status, and its attempts."""
+    by_task = defaultdict(list)
+    for row in _rows(summary):
+        by_task[row.pop("task")].append(row)
+    return "".join(json.dumps(each.as_dict() | {"attempts": by_task[each.task]}) + "\n" for each in statuses)
+
+
+def _rows(summary: Summary) -> Iterator[dict[str, Any]]:
+    step_of = {attempt: step for step in summary.steps for attempt in step.attempts}
+    for attempt in summary.attempts:
+        step, timing = step_of[attempt], attempt.timing
+        values = (
+            *(attempt.task, step.name, attempt.number, attempt.outcome, attempt.cause, attempt.exit_code, attempt.host),
+            *(_moment(attempt.submitted), _moment(timing.started) if timing else None, _moment(attempt.ended)),
+            *(round(timing.phases[phase], 3) if timing else None for phase in PHASES),
+            *(attempt.peak_memory, attempt.memory_asked, step.suggested_memory),
+            *(attempt.disk, attempt.request.disk, step.suggested_disk),
+        )
+        yield dict(zip(COLUMNS, values, strict=True))
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run a name such as `=1+1`. After an apostrophe, it is text."""
+    if not isinstance(cell, str):
+        return cell
+    text = "".join(character if character.isprintable() else " " for character in cell)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def as_text(summary: Summary, most_rows: int | None) -> str:
+    details = tables.attempts(summary.attempts) if summary.task_count == 1 else tables.hosts(summary.hosts)
+    parts = []
+    for header, rows in (tables.steps(summary.steps), details):
+        if shown := rows[:most_rows]:
+            more = f"\n... and {len(rows) - len(shown)} more; --all shows them" if len(shown) < len(rows) else ""
+            parts.append(table(header, shown) + more)
+    return "\n\n".join([*parts, "\n".join(tables.totals(summary))])

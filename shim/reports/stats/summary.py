@@ -1,0 +1,119 @@
+"""Attempts summed up: by step, by host and over time."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import TypeVar
+
+from shim.reports.stats import advice
+from shim.reports.stats.attempts import Attempt, Outcome
+
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The attempts of one step, or on one host."""
+
+    name: str
+    attempts: Sequence[Attempt]
+
+    @cached_property
+    def outcomes(self) -> Counter[Outcome]:
+        return Counter(attempt.outcome for attempt in self.attempts)
+
+    def seconds(self, phase: str) -> list[float]:
+        """Of the attempts that succeeded, in order. A quick failure would flatter a host, and a timeout damn it."""
+        succeeded = (attempt for attempt in self.attempts if attempt.outcome is Outcome.SUCCEEDED)
+        return sorted(getattr(attempt.timing, phase) for attempt in succeeded if attempt.timing)
+
+    @property
+    def busy(self) -> float:
+        return sum(attempt.timing.busy for attempt in self.attempts if attempt.timing)
+
+    @cached_property
+    def suggested_memory(self) -> int | None:
+        return advice.suggested_memory(self.attempts)
+
+    @cached_property
+    def suggested_disk(self) -> int | None:
+        return advice.suggested_disk(self.attempts)
+
+
+class ActiveTime:
+    """A clock that stands still while a run has nothing queued or running, as between a failure and its retry."""
+
+    def __init__(self, spans: Iterable[tuple[float, float]]) -> None:
+        self._starts: list[float] = []
+        ends: list[float] = []
+        for start, end in sorted(spans):
+            if ends and start <= ends[-1]:
+                ends[-1] = max(ends[-1], end)
+            else:
+                self._starts.append(start)
+                ends.append(end)
+        lengths = (end - start for start, end in zip(self._starts, ends, strict=True))
+        *self._offsets, self.total = accumulate(lengths, initial=0.0)
+
+    @property
+    def pauses(self) -> list[float]:
+        return self._offsets[1:]
+
+    def at(self, moment: float) -> float:
+        span = max(0, bisect_right(self._starts, moment) - 1)
+        return self._offsets[span] + max(0, moment - self._starts[span])
+
+
+class Summary:
+    def __init__(self, name: str, attempts: Sequence[Attempt], *, open_tasks: int = 0) -> None:
+        self.name, self.attempts, self.open_tasks = name, attempts, open_tasks
+        self.all = Group(name, attempts)
+        self.clock = ActiveTime((attempt.submitted, attempt.ended) for attempt in attempts)
+        steps = _grouped(attempts, lambda attempt: attempt.request.step or attempt.request)
+        self.steps = [Group(_step_name(members), members) for members in steps.values()]
+        hosts = _grouped(attempts, lambda attempt: attempt.host or "")
+        self.hosts = [Group(host, hosts[host]) for host in sorted(hosts, key=lambda h: (-len(hosts[h]), h)) if host]
+
+    @property
+    def task_count(self) -> int:
+        return len({attempt.task for attempt in self.attempts})
+
+    @property
+    def per_minute(self) -> float:
+        """Successes for each minute that the run was under way."""
+        return 60 * self.all.outcomes[Outcome.SUCCEEDED] / self.clock.total if self.clock.total else 0
+
+    @property
+    def wasted(self) -> float:
+        """Slot time that gave no result."""
+        return sum(a.timing.busy for a in self.attempts if a.timing and a.outcome is not Outcome.SUCCEEDED)
+
+    @cached_property
+    def concurrency(self) -> list[tuple[float, int]]:
+        """From each of these times on the run's clock, so many attempts were under way."""
+        changes: Counter[float] = Counter()
+        for attempt in self.attempts:
+            if attempt.timing:
+                changes[round(self.clock.at(attempt.timing.started), 3)] += 1
+                changes[round(self.clock.at(attempt.ended), 3)] -= 1
+        times = sorted(changes)
+        return list(zip(times, accumulate(changes[time] for time in times), strict=True))
+
+    @property
+    def most_at_once(self) -> int:
+        return max((count for _, count in self.concurrency), default=0)
+
+
+def _grouped(attempts: Iterable[Attempt], key: Callable[[Attempt], K]) -> dict[K, list[Attempt]]:
+    groups = defaultdict(list)
+    for attempt in attempts:
+        groups[key(attempt)].append(attempt)
+    return groups
+
+
+def _step_name(attempts: Sequence[Attempt]) -> str:
+    first, last = min(attempt.task for attempt in attempts), max(attempt.task for attempt in attempts)
+    return attempts[0].request.step or (first if first == last else f"{first} .. {last}")

@@ -1,0 +1,104 @@
+"""A summary in words and cells, for the terminal and the report alike."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from shim.reports.stats.attempts import PHASES, Attempt, Outcome
+from shim.reports.stats.summary import Group, Summary
+from shim.task.units import format_duration, format_size
+
+UNKNOWN = "-"
+_COUNTS = ("done", "failed", "evicted")
+_TIMES = ("queued", "fetch", "run median/max", "upload")
+
+
+class Table(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f}s" if seconds < 9.95 else format_duration(seconds)
+
+
+def throughput(per_minute: float) -> str:
+    rate, unit = (per_minute, "minute") if per_minute >= 1 else (60 * per_minute, "hour")
+    return f"{rate:,.{0 if rate >= 100 else 1}f} per {unit}"
+
+
+def outcome(attempt: Attempt) -> str:
+    why = f"exit {attempt.exit_code}" if attempt.exit_code else attempt.cause
+    return f"{attempt.outcome} ({why})" if why else attempt.outcome
+
+
+def totals(summary: Summary) -> Iterator[str]:
+    counts = ", ".join(f"{summary.all.outcomes[each]:,} {each}" for each in Outcome if summary.all.outcomes[each])
+    yield f"{_counted(len(summary.attempts), 'attempt')} at {_counted(summary.task_count, 'task')}: {counts}."
+    yield (
+        f"Under way for {duration(summary.clock.total)}: successes came at {throughput(summary.per_minute)}, "
+        f"with at most {summary.most_at_once:,} running at once."
+    )
+    wasted = f", of which {duration(summary.wasted)} gave no result" if summary.wasted else ""
+    yield f"Slot time {duration(summary.all.busy)}{wasted}."
+    yield from caveats(summary)
+
+
+def caveats(summary: Summary) -> Iterator[str]:
+    if unmeasured := sum(not attempt.timing for attempt in summary.attempts):
+        yield f"Counted, but with no record of times: {_counted(unmeasured, 'attempt')}."
+    if summary.open_tasks:
+        yield f"Not ended yet: {_counted(summary.open_tasks, 'task')}."
+
+
+def steps(groups: Iterable[Group]) -> Table:
+    rows = [(step.name, *_counts(step), *_times(step), _memory(step), _disk(step), _advice(step)) for step in groups]
+    return Table(("tasks", *_COUNTS, *_TIMES, "peak memory/asked", "disk/asked", "try"), rows)
+
+
+def hosts(groups: Iterable[Group]) -> Table:
+    rows = [(host.name, *_counts(host), *_times(host), duration(host.busy)) for host in groups]
+    return Table(("host", *_COUNTS, *_TIMES, "slot time"), rows)
+
+
+def attempts(listed: Iterable[Attempt]) -> Table:
+    def row(attempt: Attempt) -> Sequence[str]:
+        times = map(duration, attempt.timing.phases.values()) if attempt.timing else [UNKNOWN] * len(PHASES)
+        sizes = (_largest([attempt.peak_memory]), _largest([attempt.disk]))
+        return (attempt.task, str(attempt.number), outcome(attempt), attempt.host or UNKNOWN, *times, *sizes)
+
+    return Table(("task", "attempt", "outcome", "host", *PHASES, "peak memory", "disk"), list(map(row, listed)))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _counts(group: Group) -> list[str]:
+    return [str(group.outcomes[each]) for each in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.EVICTED)]
+
+
+def _times(group: Group) -> list[str]:
+    if not (runs := group.seconds("run")):
+        return [UNKNOWN] * len(PHASES)
+    queued, fetch, run, upload = (duration(median(group.seconds(phase))) for phase in PHASES)
+    return [queued, fetch, f"{run} / {duration(runs[-1])}", upload]
+
+
+def _largest(sizes: Iterable[int | None], otherwise: str = UNKNOWN) -> str:
+    largest = max(filter(None, sizes), default=0)
+    return format_size(largest) if largest else otherwise
+
+
+def _memory(step: Group) -> str:
+    return f"{_largest(a.peak_memory for a in step.attempts)} / {_largest(a.memory_asked for a in step.attempts)}"
+
+
+def _disk(step: Group) -> str:
+    asked = _largest((attempt.request.disk for attempt in step.attempts), "default")
+    return f"{_largest(attempt.disk for attempt in step.attempts)} / {asked}"
+
+
+def _advice(step: Group) -> str:
+    sizes = {"memory": step.suggested_memory, "disk": step.suggested_disk}
+    return ", ".join(f"{field}: {format_size(size)}" for field, size in sizes.items() if size)

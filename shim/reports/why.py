@@ -1,0 +1,89 @@
+"""A task's state in plain words, with what to type next."""
+
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from shim.errors import SchedulerError
+from shim.formats.notes import LAUNCHER
+from shim.formats.states import Cause, State
+from shim.job.requirements import DEFAULT_MEMORY
+from shim.results.logs import last_lines
+from shim.task.units import format_duration, format_size
+from shim.track import execution_records
+from shim.track.activity import activities
+from shim.track.status import Status
+from shim.track.tracker import Tracker
+
+STDERR_LINES = 10
+_NEXT = {
+    Cause.COMMAND: "`shim logs {task}`; once it is fixed, the same command again, or `shim retry {run}`",
+    Cause.INPUT: "fix the input or the mount, then `shim retry {run}`",
+    Cause.OUTPUT: "`shim logs {task}`; fix the command or -o, then the same command again",
+    Cause.MEMORY: "`shim retry {run} --memory {memory}`",
+    Cause.DISK: "`shim retry {run} --disk SIZE`",
+    Cause.TIMEOUT: "`shim retry {run} --time {time}`",
+    Cause.IMAGE: "`shim retry {run} --image IMAGE`",
+    Cause.CREDENTIALS: "renew the keys, then `shim retry {run}`",
+    Cause.LOST: "`shim retry {run}`",
+}
+
+
+def explain(tracker: Tracker, tasks: Sequence[str]) -> Iterator[tuple[list[Status], list[str]]]:
+    """For each group of tasks that fare alike, the lines that explain its first."""
+    groups: defaultdict[object, list[Status]] = defaultdict(list)
+    for status in tracker.statuses(tasks, most_reasons=0):
+        queued_in = tracker.run_index.current[status.task].batch if status.state is State.QUEUED else None
+        groups[status.state, status.cause, status.exit_code, status.reason, queued_in].append(status)
+    troubled = [group for group in groups.values() if group[0].state is not State.SUCCEEDED]
+    for group in troubled or groups.values():
+        [status] = tracker.statuses([group[0].task])
+        yield group, list(_failed(tracker, status) if status.state is State.FAILED else _other(tracker, status))
+
+
+def _other(tracker: Tracker, status: Status) -> Iterator[str]:
+    age = format_duration(max(0, time.time() - (status.since or time.time())))
+    where = f" on {status.host}" if status.host and status.state is State.RUNNING else ""
+    what = status.state if status.state.is_final else f"has been {status.state} for {age}{where}"
+    busy = "".join(f": {words}" for words in activities(tracker, [status]).values())
+    yield f"{status.task} {what.replace('cancelled', 'was cancelled')}{busy}. {status.reason or ''}".strip()
+    batch = tracker.run_index.current[status.task].batch
+    if status.state is State.QUEUED and not tracker.scheduler_view.seems_unsubmitted(batch):
+        try:
+            yield tracker.explain_idle(status.task)
+        except SchedulerError as error:
+            yield f"{error}. Its state may be out of date."
+    on_success = "logs" if batch.is_cleaned else "fetch"
+    verb = {State.SUCCEEDED: on_success, State.CANCELLED: "retry", State.RUNNING: "logs -f"}.get(status.state, "wait")
+    yield f"Next: `shim {verb} {shlex.quote(status.address)}`"
+
+
+def _failed(tracker: Tracker, status: Status) -> Iterator[str]:
+    submitted = tracker.run_index.current[status.task]
+    note = tracker.verdict(submitted).note
+    record = (
+        execution_records.record(tracker.store, submitted.workdir, note.execution)
+        if note and note.execution != LAUNCHER
+        else None
+    )
+    host = record.host if record else status.host
+    after = f" after {format_duration(record.run_ms / 1000)}" if record else ""
+    yield f"{status.task} failed{after}{f' on {host}' if host else ''}. {status.reason}"
+    if tail := last_lines(tracker, status.task, "err", STDERR_LINES):
+        yield "Its stderr ends:"
+        yield from (f"  {line}" for line in tail)
+    task, settings = submitted.entry.task, tracker.services.settings
+    if task.own_markers:
+        yield "Next: fix the cause, then resume the workflow in its engine."
+        return
+    if status.cause is Cause.COMMAND and submitted.entry.bundles:
+        yield f"Next: `shim logs {shlex.quote(status.address)}`; once it is fixed, the same command again."
+        yield "`shim retry` would use the local inputs as they were."
+        return
+    yield "Next: " + _NEXT[status.cause or Cause.LOST].format(
+        run=status.run,
+        task=shlex.quote(status.address),
+        memory=format_size((task.memory or DEFAULT_MEMORY) << (settings.resource_retries + 1)),
+        time=format_duration(2 * (task.time or 3600)),
+    )

@@ -1,0 +1,1 @@
+"""What tasks left in the store: reading it, fetching it and deleting it."""

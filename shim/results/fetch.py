@@ -1,0 +1,103 @@
+"""A task's outputs, checked against its manifest."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from shim.errors import InvalidInputError, StoreError, some_of
+from shim.formats.records import Stored
+from shim.formats.states import State
+from shim.formats.versions import UnreadableError
+from shim.logs import log
+from shim.store.client import Store, concurrently
+from shim.store.transfer_progress import transfer_progress
+from shim.track import execution_records
+from shim.track.reconcile import deciding_note
+from shim.track.tracker import Tracker
+
+
+def outputs(tracker: Tracker, task: str) -> list[Stored]:
+    submitted = tracker.run_index.current[task]
+    return execution_records.manifest(tracker.store, submitted, tracker.verdict(submitted).note)
+
+
+def fetch(tracker: Tracker, directories: dict[str, Path]) -> list[Path]:
+    """Download each task's outputs into its directory, checked against its manifest. Returns the files."""
+    if cleaned := [task for task in directories if tracker.run_index.current[task].batch.is_cleaned]:
+        log.warning(f"`shim clean` has deleted the outputs in the work directories of {some_of(cleaned)}.")
+    manifests = dict(
+        zip(directories, concurrently(lambda task: outputs(tracker, task), list(directories)), strict=True)
+    )
+    for task in _mind_earlier_results(tracker, directories, manifests):
+        del manifests[task]
+    wanted = [
+        (stored, directories[task] / stored.name)
+        for task, manifest in manifests.items()
+        for stored in manifest
+        if not stored.name.startswith("/")  # written back from a mount
+        and not (task in cleaned and stored.url.startswith(tracker.keys.default_workdir(task)))
+    ]
+    try:
+        return _download_all(tracker.store, wanted)
+    except OSError as error:
+        raise InvalidInputError(f"Cannot write {error.filename}: {error.strerror}. Choose another directory.") from None
+
+
+def _mind_earlier_results(
+    tracker: Tracker, directories: Mapping[str, Path], manifests: Mapping[str, list[Stored]]
+) -> list[str]:
+    """Warn of an earlier success's files in these directories. Returns the tasks whose failure would spoil them."""
+    present: defaultdict[str, set[str]] = defaultdict(set)
+    for submitted in tracker.run_index.superseded():
+        task, note = submitted.entry.name, deciding_note(submitted.notes)
+        if task in directories and note and note.state is State.SUCCEEDED and directories[task].exists():
+            with suppress(UnreadableError):
+                files = (
+                    s.name for s in execution_records.manifest(tracker.store, submitted, note) if not s.is_directory
+                )
+                present[task].update(name for name in files if name[0] != "/" and (directories[task] / name).exists())
+    spoiling = []
+    for task, earlier in ((task, names) for task, names in present.items() if names):
+        if tracker.verdict(tracker.run_index.current[task]).state is not State.SUCCEEDED:
+            spoiling.append(task)
+            log.warning(
+                f"Left out {task}, which did not succeed: {directories[task]} holds its earlier results. "
+                "To see the failure's files, fetch into another directory."
+            )
+        elif older := sorted(earlier - {stored.name for stored in manifests[task]}):
+            log.warning(f"{directories[task]} also holds {some_of(older)}, from an earlier execution of {task}.")
+    return spoiling
+
+
+def _download_all(store: Store, wanted: Sequence[tuple[Stored, Path]]) -> list[Path]:
+    """No file takes its place until all have arrived whole, so a failure leaves the directories as they were."""
+    for stored, path in wanted:
+        (path if stored.is_directory else path.parent).mkdir(parents=True, exist_ok=True)
+    files = {path: stored for stored, path in wanted if not stored.is_directory}
+    try:
+        with transfer_progress("Downloading outputs", sum(stored.size for stored in files.values())) as advance:
+            concurrently(lambda path: _download(store, files[path], _partial(path), advance), list(files))
+        for path in files:
+            _partial(path).replace(path)
+    except BaseException:
+        for path in files:
+            _partial(path).unlink(missing_ok=True)
+        raise
+    return list(files)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".shim-{hashlib.sha256(path.name.encode()).hexdigest()[:16]}")
+
+
+def _download(store: Store, stored: Stored, path: Path, advance: Callable[[int], None]) -> None:
+    for _ in range(2):
+        store.download(stored.url, path, advance)
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+        if digest == stored.md5:
+            path.chmod(path.stat().st_mode & 0o666 | stored.mode & 0o111)
+            return
+    raise StoreError(f"{stored.url} is not what the task stored: its digest differs from the manifest's. Run it again.")

@@ -1,0 +1,59 @@
+"""A task's streams, and the bootstrap's log."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from shim.formats.notes import LAUNCHER
+from shim.logs import log
+from shim.track import execution_records
+from shim.track.tracker import Tracker
+
+TAIL_BYTES = 4000
+Chunk = tuple[str, bytes]
+"""The stream that it is of, and the bytes."""
+
+
+def _stream_url(tracker: Tracker, task: str, stream: str) -> str:
+    """The log of the execution that decided the task, which no straggler can overwrite; or else the latest."""
+    submitted = tracker.run_index.current[task]
+    note = tracker.verdict(submitted).note
+    return submitted.workdir.stream(stream, note.execution if note and note.execution != LAUNCHER else None)
+
+
+def latest(tracker: Tracker, task: str, streams: Sequence[str]) -> Iterator[Chunk]:
+    for stream in streams:
+        yield from ((stream, chunk) for chunk in tracker.store.chunks(_stream_url(tracker, task, stream)))
+
+
+def of_every_execution(tracker: Tracker, task: str, streams: Sequence[str]) -> Iterator[Chunk]:
+    submitted = tracker.run_index.current[task]
+    for number, execution in enumerate(execution_records.executions(tracker.store, submitted), 1):
+        log.info(f"==> attempt {number} ({execution})")
+        for stream in streams:
+            yield from ((stream, chunk) for chunk in tracker.store.chunks(submitted.workdir.stream(stream, execution)))
+
+
+def growing(tracker: Tracker, task: str, streams: Sequence[str], turns: Iterable[object]) -> Iterator[Chunk]:
+    """What has been added, at each of the turns."""
+    following, offsets = None, dict.fromkeys(streams, 0)
+    for _ in turns:
+        submitted = tracker.run_index.current[task]
+        execution = execution_records.owner(tracker.store, submitted) or following
+        if following and execution != following:
+            log.info("==> the task has started again")
+            offsets = dict.fromkeys(streams, 0)
+        following = execution
+        for stream in streams if following else ():
+            for chunk in tracker.store.chunks(submitted.workdir.stream(stream, following), offsets[stream]):
+                offsets[stream] += len(chunk)
+                yield stream, chunk
+
+
+def tail(tracker: Tracker, task: str, stream: str, limit: int | None) -> tuple[bytes, int]:
+    """The last `limit` bytes, and how many come before them."""
+    found = tracker.store.head(_stream_url(tracker, task, stream))
+    start = max(0, found.size - limit) if found and limit is not None else 0
+    return b"".join(tracker.store.chunks(found.url, start)) if found else b"", start
+
+
+def last_lines(tracker: Tracker, task: str, stream: str, count: int) -> list[str]:
+    return tail(tracker, task, stream, TAIL_BYTES)[0].decode(errors="replace").rstrip().splitlines()[-count:]

@@ -1,1 +1,0 @@
-"""Runs: submitting, watching and collecting. The only user of the store."""

@@ -1,0 +1,78 @@
+"""Submitting tasks again from their stored definitions: on request, or because their launcher died half-way."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from shim.errors import InvalidInputError, some_of
+from shim.formats.states import Cause, State
+from shim.inputs.bundles import changed_since
+from shim.inputs.resolve import Request
+from shim.logs import log
+from shim.services import Services
+from shim.submit.handover import Handover
+from shim.submit.submitter import submit
+from shim.task import Task
+from shim.track.last_markers import conclude
+from shim.track.reconcile import Verdict
+from shim.track.run_index import SubmittedTask
+from shim.track.tracker import Tracker
+
+
+def retry(tracker: Tracker, names: Sequence[str], changes: Mapping[str, Any], pack: int | None) -> None:
+    """`changes` apply to the tasks that have failed or were cancelled."""
+    tasks = [tracker.run_index.current[name] for name in names]
+    if changed := changed_since(tracker.keys.root, (submitted.entry for submitted in tasks)):
+        log.warning(
+            f"{some_of(changed)} changed since it was submitted, and `shim retry` uses the stored copy. "
+            f"To use the new one, repeat the `shim run` command with --name {tracker.keys.name}."
+        )
+    for group in _by_submission(tasks):
+        submission = group[0].batch.submission
+        _resubmit(tracker, group, submission.home or submission.settings, changes, pack)
+    tracker.refresh()
+
+
+def resume(tracker: Tracker) -> None:
+    """Submit what a launcher stored and never handed over. What is then refused has failed."""
+    seems_unsubmitted, is_ours = tracker.scheduler_view.seems_unsubmitted, Handover(tracker).is_ours_to_resume
+    abandoned = [each for each in tracker.run_index.open() if seems_unsubmitted(each.batch) and is_ours(each.batch)]
+    for group in _by_submission(abandoned):
+        try:
+            _resubmit(tracker, group, group[0].batch.submission.settings, {}, None)
+        except InvalidInputError as error:
+            tracker.run_index.refresh()
+            verdict = Verdict(State.FAILED, cause=Cause.LOST, reason=f"It could not be submitted: {error}")
+            conclude(tracker, dict.fromkeys(set(group).intersection(tracker.run_index.open()), verdict))
+        tracker.refresh()
+
+
+def _by_submission(tasks: Iterable[SubmittedTask]) -> list[list[SubmittedTask]]:
+    groups = defaultdict(list)
+    for submitted in tasks:
+        groups[id(submitted.batch.submission)].append(submitted)
+    return list(groups.values())
+
+
+def _resubmit(
+    tracker: Tracker,
+    tasks: Sequence[SubmittedTask],
+    stored: dict[str, Any],
+    changes: Mapping[str, Any],
+    pack: int | None,
+) -> None:
+    """The `stored` settings fill in what this launcher's own leave unset."""
+
+    def task_of(submitted: SubmittedTask) -> Task:
+        has_failed = tracker.verdict(submitted).state in (State.FAILED, State.CANCELLED)
+        return submitted.entry.task.replace(**changes) if changes and has_failed else submitted.entry.task
+
+    batch, settings = tasks[0].batch, tracker.services.settings
+    bundles = {submitted.entry.name: submitted.entry.bundles or {} for submitted in tasks}
+    home = batch.submission.home or batch.submission.settings
+    request = Request(list(map(task_of, tasks)), pack or batch.stored.pack, bundles=bundles, home=home)
+    is_switched = "backend" in settings.model_fields_set and settings.backend != stored["backend"]
+    if is_switched or settings.model_fields_set & {"schedd", "pool"}:
+        stored = stored | {"schedd": None, "pool": None}
+    with Services(settings.over(stored)) as services:
+        submit(Tracker(services, tracker.keys.name), request)

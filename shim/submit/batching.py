@@ -1,0 +1,74 @@
+"""Sorting tasks into batches, and describing a batch's jobs. A dry run goes no further than this."""
+
+import ipaddress
+import secrets
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from shim.backends.protocol import JobSet
+from shim.formats.keys import RunKeys
+from shim.job.directory import StateDirectory
+from shim.job.exits import MAX_INTERRUPTIONS
+from shim.job.requirements import JobRequirements, requirements_of
+from shim.settings import Settings
+from shim.task import Task
+
+T = TypeVar("T")
+
+
+def by_requirements(tasks: Iterable[tuple[Task, T]], settings: Settings) -> dict[JobRequirements, list[T]]:
+    """Group the values by the shape of their tasks."""
+    groups: dict[JobRequirements, list[T]] = {}
+    known: dict[object, list[T]] = {}
+    for task, value in tasks:
+        # Thousands of tasks usually have one shape, which is then worked out once.
+        asked = (task.image, task.runtime, task.cpus, task.gpus, task.memory, task.disk, task.submit)
+        key = (asked, task.mounts, task.scratch, task.workdir_at, task.name if settings.rules else None)
+        if key not in known:
+            known[key] = groups.setdefault(requirements_of(task, settings), [])
+        known[key].append(value)
+    return groups
+
+
+def job_set(
+    run: RunKeys,
+    needs: JobRequirements,
+    tasks: Sequence[Task],
+    *,
+    pack: int,
+    settings: Settings,
+    endpoint: str | None,
+    s5cmd: str | None,
+) -> JobSet:
+    token = secrets.token_hex(6)
+    shared = dict(tasks[0].env)
+    for task in tasks:
+        shared = {name: value for name, value in shared.items() if task.env.get(name) == value}
+    limits, retries = [task.time or 0 for task in tasks], max(task.retries for task in tasks)
+    return JobSet(
+        run=run,
+        token=token,
+        needs=needs,
+        count=job_count(len(tasks), pack),
+        pack=pack,
+        directory=StateDirectory(settings.state_dir).jobs(token).path,
+        s5cmd=s5cmd,
+        ships_ca_bundle=not (endpoint or "").startswith("http:"),
+        environment=shared,
+        time_limit=max(limits) * min(pack, len(tasks)) if all(limits) else None,
+        reruns=retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS,
+        store_is_loopback=_is_loopback(urlsplit(endpoint or "").hostname or ""),
+        secrets_differ=any((t.secrets, t.secret_env) != (tasks[0].secrets, tasks[0].secret_env) for t in tasks),
+    )
+
+
+def job_count(tasks: int, pack: int) -> int:
+    return -(-tasks // pack)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,88 @@
+"""A batch that is ready to go: its jobs, its plans and its secrets, before anything of it is stored."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from shim.backends.protocol import JobSet
+from shim.formats.keys import RunKeys
+from shim.formats.submission import Batch
+from shim.job.fetch_list import ResolvedTask
+from shim.job.plan import Planner, exports
+from shim.job.requirements import JobRequirements
+from shim.logs import hide
+from shim.services import Services
+from shim.store import credentials
+from shim.submit.batching import by_requirements, job_count, job_set
+from shim.submit.reuse import Candidate
+from shim.submit.s5cmd import ship_s5cmd
+from shim.task import names
+from shim.track.key_renewal import issue_keys
+
+
+@dataclass(frozen=True)
+class OutgoingBatch:
+    jobs: JobSet
+    planner: Planner
+    stored: Batch
+    policy: str | None
+
+    def fill_directory(self, services: Services) -> None:
+        store, directory = services.store, services.state.jobs(self.jobs.token)
+        ca_bundle = credentials.ca_bundle(store) if self.jobs.ships_ca_bundle else None
+        with services.state.writing():
+            directory.fill(self.planner.plans(), _secrets(self.jobs, self.planner.tasks), ca_bundle)
+        directory.tag(self.jobs.run.id)
+        directory.write_grant(credentials.store_address(store), self.policy)
+        issue_keys(store, directory)
+
+
+def prepare(services: Services, run: RunKeys, tasks: Sequence[Candidate], pack: int) -> list[OutgoingBatch]:
+    services.address()
+    groups = by_requirements(((each.resolved.task, each) for each in tasks), services.settings)
+    return [_outgoing(services, run, needs, batch, pack) for needs, batch in groups.items()]
+
+
+def _outgoing(
+    services: Services, run: RunKeys, needs: JobRequirements, batch: Sequence[Candidate], pack: int
+) -> OutgoingBatch:
+    settings, resolved = services.settings, [each.resolved for each in batch]
+    # What is mounted takes no disk until it is read.
+    fetched = 0 if settings.staging == "mount" else max(each.size for each in resolved)
+    needs = services.backend.admit(needs.with_default_disk(fetched, settings))
+    s5cmd = ship_s5cmd(services, needs, job_count(len(batch), pack))
+    endpoint, tasks = credentials.worker_endpoint(services.store), [each.task for each in resolved]
+    jobs = job_set(run, needs, tasks, pack=pack, settings=settings, endpoint=endpoint, s5cmd=s5cmd.source)
+    planner = Planner(run, jobs.token, needs, resolved, pack, s5cmd.path, settings)
+    policy = _policy(run, resolved) if settings.scoped_credentials else None
+    credentials.job_keys(services.store, policy)  # fails here, with nothing recorded, if STS refuses
+    return OutgoingBatch(jobs, planner, Batch(jobs.token, pack, [each.entry for each in batch]), policy)
+
+
+def _policy(run: RunKeys, tasks: Sequence[ResolvedTask]) -> str:
+    readable, writable = set(), {run.prefix}
+    for resolved in tasks:
+        task = resolved.task
+        writable.add(resolved.workdir)
+        for output in (output for output in task.outputs if output.destination):
+            writable |= {output.destination or "", names.s3_prefix(output.destination or "")}
+        for source, fetch_list in zip(task.inputs, resolved.inputs, strict=True):
+            is_one = source.is_local or fetch_list.is_file
+            readable.add(fetch_list.items[0].url if is_one else fetch_list.folder or names.s3_prefix(source.source))
+        for mount, fetch_list in resolved.s3_mounts:
+            reached = mount.source if fetch_list.is_file else fetch_list.folder or names.s3_prefix(mount.source)
+            (readable if mount.read_only else writable).add(reached)
+    return credentials.scope_policy(readable, writable)
+
+
+def _secrets(jobs: JobSet, tasks: Sequence[ResolvedTask]) -> dict[str, str]:
+    """By file name, shell code that exports those of the task whose index is in $1."""
+    files: defaultdict[str, str] = defaultdict(str)
+    for index, task in enumerate(resolved.task for resolved in (tasks if jobs.secrets_differ else tasks[:1])):
+        given = {name: secret.get_secret_value() for name, secret in task.secret_env.items()}
+        values = {name: given[name] if name in given else os.environ[name] for name in task.secrets}
+        hide(*values.values())
+        code = "\n".join([*exports(values), ""])
+        files[jobs.secrets(index // jobs.pack)] += f"case $1 in {index})\n{code}esac\n" if jobs.secrets_differ else code
+    return files

@@ -1,0 +1,38 @@
+"""Fresh keys for jobs that have not started. HTCondor reads their file again at every start."""
+
+import time
+
+from shim.errors import ShimError
+from shim.job.directory import JobDirectory
+from shim.logs import log
+from shim.store.client import Store
+from shim.store.credentials import job_keys
+from shim.track.tracker import Tracker
+
+RENEW_SECONDS = 600
+
+
+class KeyRenewal:
+    def __init__(self, tracker: Tracker) -> None:
+        self._tracker = tracker
+        self._renew_at: dict[str, float] = {}
+
+    def renew_due(self) -> None:
+        for batch in self._tracker.batches_on_disk():
+            directory = self._tracker.services.state.jobs(batch.token)
+            if time.time() >= self._renew_at.get(batch.token, 0) and directory.keys.exists():
+                try:
+                    expires = issue_keys(self._tracker.store, directory)
+                except (ShimError, FileNotFoundError) as error:
+                    log.warning(f"Cannot renew the jobs' keys. {error}")
+                    expires = None
+                lifetime = expires - time.time() if expires else float("inf")
+                self._renew_at[batch.token] = time.time() + max(1, min(RENEW_SECONDS, lifetime / 10))
+
+
+def issue_keys(store: Store, directory: JobDirectory) -> float | None:
+    """Write current keys for a batch. Returns when they expire."""
+    address, policy = directory.read_grant()
+    keys = job_keys(store, policy)
+    directory.write_keys(address | keys.variables, keys.expires)
+    return keys.expires

@@ -1,0 +1,41 @@
+"""The marker and the note of a task whose job cannot write them."""
+
+from collections.abc import Mapping
+
+from shim.errors import NOT_THE_COMMAND
+from shim.formats.notes import LAUNCHER, Note
+from shim.logs import log
+from shim.store.client import Store, concurrently
+from shim.track import execution_records
+from shim.track.reconcile import Verdict
+from shim.track.run_index import SubmittedTask
+from shim.track.tracker import Tracker
+
+WORTH_A_WORD = 500
+
+
+def conclude(tracker: Tracker, verdicts: Mapping[SubmittedTask, Verdict]) -> None:
+    def conclude_one(submitted: SubmittedTask) -> tuple[Note, str]:
+        verdict = verdicts[submitted]
+        note = Note(submitted.batch.token, submitted.index, LAUNCHER, verdict.state, verdict.cause)
+        own = _mark(tracker.store, submitted)
+        reason = "" if own else verdict.reason or ""
+        tracker.store.write(tracker.run_index.url_of(own or note), reason.encode())
+        return own or note, reason
+
+    if len(verdicts) > WORTH_A_WORD:
+        log.info(f"Writing the markers of {len(verdicts)} tasks.")
+    for note, reason in concurrently(conclude_one, list(verdicts)):
+        tracker.take_note(note, reason)
+
+
+def _mark(store: Store, submitted: SubmittedTask) -> Note | None:
+    """Write the marker of a task that left none. If it did after all, return its note."""
+    workdir, marker = submitted.workdir, str(NOT_THE_COMMAND).encode()
+    if store.create(workdir.exitcode, marker):
+        return None
+    own = execution_records.unwritten_note(store, submitted)
+    # What stands there may be a late success of an earlier submission, unless another run has since begun here.
+    if not own and (execution_records.owner(store, submitted) or not store.head(workdir.begin)):
+        store.write(workdir.exitcode, marker)
+    return own

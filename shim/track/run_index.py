@@ -1,0 +1,177 @@
+"""What the store knows of a run: its submissions, and the notes of what has ended."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from shim.errors import InvalidInputError
+from shim.formats import keys
+from shim.formats.keys import RunKeys, WorkdirKeys
+from shim.formats.notes import LAUNCHER, Note
+from shim.formats.submission import MAX_SUBMISSION_BYTES, Batch, Entry, Submission
+from shim.formats.versions import UnreadableError, reading
+from shim.logs import log
+from shim.store.client import Object, Store, concurrently
+from shim.task.names import PRIVATE
+
+
+@dataclass(eq=False)
+class SubmittedBatch:
+    """A batch in its submission, with what has been heard of it since."""
+
+    stored: Batch
+    submission: Submission
+    created: float
+    has_receipt: bool = False
+    has_started: bool = False
+    is_cleaned: bool = False
+    notes: defaultdict[int, list[Note]] = field(default_factory=lambda: defaultdict(list))
+    ended: set[int] = field(default_factory=set)
+
+    @property
+    def token(self) -> str:
+        return self.stored.token
+
+    @property
+    def was_submitted(self) -> bool:
+        return self.has_receipt or self.has_started
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SubmittedTask:
+    """One task's place in one batch. A task that is submitted again gets a new one."""
+
+    batch: SubmittedBatch
+    index: int
+    entry: Entry
+    workdir: WorkdirKeys
+
+    @property
+    def job(self) -> int:
+        return self.index // self.batch.stored.pack
+
+    @property
+    def notes(self) -> list[Note]:
+        return self.batch.notes.get(self.index, [])
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether its outcome is written down."""
+        return self.index in self.batch.ended
+
+
+class _Current(dict[str, SubmittedTask]):
+    def __missing__(self, name: str) -> SubmittedTask:
+        raise InvalidInputError(f"The submission of {name} was refused and withdrawn. Submit it again.")
+
+
+class RunIndex:
+    def __init__(self, store: Store, run: RunKeys) -> None:
+        self._store = store
+        self._seen: set[str] = set()
+        self.run = run
+        self.last_number = 0
+        self.batches: dict[str, SubmittedBatch] = {}
+        self.submitted_tasks: dict[str, list[SubmittedTask]] = {}  # by token
+        self.current = _Current()  # by task name
+        self._submissions: dict[str, Submission] = {}  # by address
+        self._etags: dict[str, str] = {}
+
+    def refresh(self) -> None:
+        """One listing, and one read for each submission that is new."""
+        listed = list(self._store.objects(self.run.index))
+        self._forget_withdrawn({found.url: found.etag for found in listed if keys.SUBMISSION in found.url})
+        fresh = [found for found in listed if found.url not in self._seen]
+        records = [found for found in fresh if self._name(found).startswith(keys.SUBMISSION)]
+        for found, submission in zip(records, concurrently(self._read, records), strict=True):
+            self.add_submission(found.url, submission, found.modified)
+        for found in fresh:
+            name = self._name(found)
+            if name.startswith(keys.NOTE):
+                if (note := Note.parse(found.url, found.modified, found.size > 0)).token in self.batches:
+                    self.add_note(note)
+            elif batch := self.batches.get(name.rpartition(".")[2]):
+                batch.has_receipt |= name.startswith(keys.RECEIPT)
+                batch.is_cleaned |= name.startswith(keys.CLEANED)
+                self._seen.add(found.url)
+
+    def _forget_withdrawn(self, etags: dict[str, str]) -> None:
+        """A submission that the scheduler refused is deleted, and the next one takes its number."""
+        for url, submission in list(self._submissions.items()):
+            is_gone = url not in etags or self._etags.get(url, etags[url]) != etags[url]
+            if is_gone and not all(self.batches[batch.token].has_receipt for batch in submission.batches):
+                self.forget(url)
+        self._etags = etags
+
+    def forget(self, url: str) -> None:
+        for batch in self._submissions.pop(url).batches:
+            del self.batches[batch.token], self.submitted_tasks[batch.token]
+        self._seen.remove(url)
+        self._etags.pop(url, None)
+        self.last_number = max(map(_number, self._submissions), default=0)
+        self.current = _Current((p.entry.name, p) for placed in self.submitted_tasks.values() for p in placed)
+
+    def add_submission(self, url: str, submission: Submission, created: float) -> None:
+        self._seen.add(url)
+        self.last_number = max(self.last_number, _number(url))
+        self._submissions[url] = submission
+        for stored in submission.batches:
+            batch = self.batches[stored.token] = SubmittedBatch(stored, submission, created)
+            placed = self.submitted_tasks[stored.token] = [
+                SubmittedTask(batch, index, entry, self._workdir(entry)) for index, entry in enumerate(stored.entries)
+            ]
+            self.current.update((submitted.entry.name, submitted) for submitted in placed)
+
+    def add_note(self, note: Note) -> None:
+        batch = self.batches[note.token]
+        if (url := self.url_of(note)) not in self._seen:
+            self._seen.add(url)
+            batch.notes[note.index].append(note)
+            batch.has_started |= note.execution != LAUNCHER
+            if note.state.is_final:
+                batch.ended.add(note.index)
+
+    def superseded(self) -> list[SubmittedTask]:
+        return [p for placed in self.submitted_tasks.values() for p in placed if p is not self.current[p.entry.name]]
+
+    def open(self) -> list[SubmittedTask]:
+        return [submitted for submitted in self.current.values() if not submitted.has_ended]
+
+    @property
+    def first_submitted(self) -> float:
+        return min(batch.created for batch in self.batches.values())
+
+    @property
+    def last_change(self) -> float:
+        written = (note.written for batch in self.batches.values() for notes in batch.notes.values() for note in notes)
+        return max([*written, *(batch.created for batch in self.batches.values())])
+
+    def url_of(self, note: Note) -> str:
+        return self.run.index + note.key
+
+    def _name(self, found: Object) -> str:
+        return found.url.removeprefix(self.run.index)
+
+    def _read(self, found: Object) -> Submission:
+        return Submission.parse(self._store.read(found.url, MAX_SUBMISSION_BYTES), found.url)
+
+    def _workdir(self, entry: Entry) -> WorkdirKeys:
+        return WorkdirKeys(entry.workdir or self.run.default_workdir(entry.name), entry.own_markers)
+
+
+def _number(submission_url: str) -> int:
+    with reading(submission_url):
+        return int(submission_url.rpartition(".")[2])
+
+
+def read_run_indexes(store: Store, root: str) -> list[RunIndex]:
+    """Every run under the root. A folder without a record is not one, and a damaged run does not hide the others."""
+
+    def read(name: str) -> RunIndex | None:
+        run_index = RunIndex(store, RunKeys(root, name))
+        try:
+            run_index.refresh()
+        except UnreadableError as error:
+            log.warning(str(error))
+        return run_index if run_index.current else None
+
+    return list(filter(None, concurrently(read, [name for name in store.folders(root) if name != PRIVATE])))

@@ -1,0 +1,35 @@
+"""What is known of one task."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from shim.errors import NOT_THE_COMMAND
+from shim.formats.states import Cause, State
+
+CLEANED = "Its outputs were deleted by `shim clean`."
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Status:
+    run: str
+    task: str
+    state: State
+    exit_code: int | None = None  # the command's own, when that is the outcome
+    cause: Cause | None = None
+    reason: str | None = None
+    workdir: str
+    job: str | None = None  # SCHEDD#CLUSTER.PROC, while the scheduler knows it
+    host: str | None = None
+    since: float | None = None  # when it entered this state
+
+    @property
+    def address(self) -> str:
+        return f"{self.run}/{self.task}"
+
+    @property
+    def exit_status(self) -> int:
+        """What a shell should see for a task that has ended."""
+        return NOT_THE_COMMAND if self.exit_code is None else self.exit_code
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
