@@ -100,7 +100,10 @@ class Launcher:
         now, open_count = time.monotonic(), len(self.tracker.run_index.open())
         if open_count != self._open_count:
             self._open_count, self._changed_at = open_count, now
-        self._store_due = now + _between(STORE_INTERVALS, max((now - self._changed_at) / 20, 10 * (now - began)))
+        far_from_done = min(1, open_count / 50)
+        self._store_due = now + _between(
+            STORE_INTERVALS, max((now - self._changed_at) / 20, 10 * (now - began), far_from_done)
+        )
         if began >= self._scheduler_due:
             backoff = 2 ** min(self.tracker.scheduler_view.outage.failures, 5)
             self._scheduler_due = now + _between(SCHEDULER_INTERVALS, max((now - self._active_at) / 20, backoff))

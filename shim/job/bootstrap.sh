@@ -1,5 +1,5 @@
 #!/bin/sh
-# shellcheck shell=dash source-path=SCRIPTDIR
+# shellcheck shell=dash source-path=SCRIPTDIR/shim-lib
 #
 # What HTCondor starts in the container:
 #
@@ -15,19 +15,8 @@
 [ "$1" = --task ] || export -p >"${_CONDOR_SCRATCH_DIR:-.}/shim-environment" || exit 90 # EXIT_DISK
 export LC_ALL=C PATH="${PATH:+$PATH:}/usr/bin:/bin"
 
-. ./shim-lib/variables.sh
-. ./shim-lib/common.sh
-. ./shim-lib/store.sh
-. ./shim-lib/download.sh
-. ./shim-lib/worker.sh
-. ./shim-lib/inputs.sh
-. ./shim-lib/cache.sh
-. ./shim-lib/fuse.sh
-. ./shim-lib/command.sh
-. ./shim-lib/heartbeat.sh
-. ./shim-lib/survey.sh
-. ./shim-lib/outputs.sh
-. ./shim-lib/markers.sh
+# shellcheck source=all.sh
+. ./shim-library.sh
 
 # run_job JOB
 run_job() {
@@ -56,10 +45,12 @@ run_job() {
 # So the second setsid forks instead, and the task tells its pid and its status through a FIFO.
 run_apart() {
     local status
+    # In a namespace, a task could not watch this shell's courier, and calls its own.
+    [ -n "$namespace" ] || [ -d "/proc/${courier_pid:-none}" ] || call_courier
     # shellcheck disable=SC2086 # $namespace is a command with its options, or nothing
-    setsid setsid $namespace /bin/sh "$0" --task "$plan" "$1" 9>"$job/status" 8<&-
+    setsid setsid $namespace /bin/sh "$0" --task "$plan" "$1" "$courier_pid" 9>"$job/status" 8<&-
     read -r task_pid <&8 && read -r status <&8 || status=1
-    kill -KILL "-$task_pid" 2>/dev/null
+    [ -z "$task_pid" ] || kill -KILL "-$task_pid" 2>/dev/null
     task_pid=''
     return "$status"
 }
@@ -77,6 +68,7 @@ interrupt_job() {
 # run_task INDEX
 run_task() {
     trap 'echo $? >&9' EXIT
+    trap : PIPE # a FIFO whose reader has died is an error like any other
     echo $$ >&9
     prepare_task "$1"
     begin || exit 0
@@ -134,12 +126,13 @@ enter_phase() {
 }
 
 # read_plan KIND NAME prints the text of the plan's `KIND NAME TEXT` lines. It fails if there are none.
+# It ends its subshell.
 read_plan() {
-    awk -v tag="$1 $2 " 'index($0, tag) == 1 { print substr($0, length(tag) + 1); found = 1 } END { exit !found }' "$plan"
+    exec awk -v tag="$1 $2 " 'index($0, tag) == 1 { print substr($0, length(tag) + 1); found = 1 } END { exit !found }' "$plan"
 }
 
 if [ "$1" = --task ]; then
-    plan=$2
+    plan=$2 courier_pid=$4
     run_task "$3"
 else
     plan=$1

@@ -16,11 +16,12 @@ from pathlib import Path
 
 from shim.errors import InvalidInputError
 from shim.formats.versions import FORMAT, check_format, reading
+from shim.job.library import library
 from shim.job.plan import exports
 
 SOURCES = Path(__file__).parent
 BOOTSTRAP = "bootstrap.sh"
-LIBRARY = "shim-lib"
+LIBRARY = "shim-library.sh"
 KEYS = "shim-keys"
 SECRETS = "shim-secrets"
 CA_BUNDLE = "shim-ca.pem"
@@ -116,9 +117,7 @@ class JobDirectory:
         self.path.mkdir(mode=0o700)
         shutil.copyfile(SOURCES / BOOTSTRAP, self.path / BOOTSTRAP)
         (self.path / BOOTSTRAP).chmod(0o755)
-        for source in filter(Path.is_file, (SOURCES / LIBRARY).rglob("*")):
-            (copy := self.path / source.relative_to(SOURCES)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy)
+        (self.path / LIBRARY).write_text(library())
         if ca_bundle:
             shutil.copyfile(ca_bundle, self.path / CA_BUNDLE)
         for number, plan in enumerate(plans):

@@ -100,7 +100,8 @@ class Planner:
         resolved = self.tasks[index]
         task, keys = resolved.task, WorkdirKeys(resolved.workdir, resolved.task.own_markers)
         environment = {"SHIM_RUN": self.run.name, "SHIM_TASK": task.name or "", **task.env}
-        places = list(self._places(resolved))
+        may_mount = self.settings.staging != "fetch"
+        places = [place for place in self._places(resolved) if place[0].items or may_mount]
         fetch_lists.update((fetch_list.id, fetch_list) for fetch_list, *_ in places if fetch_list.items)
         is_wrapper = task.own_markers or any(item.name == WRAPPER for item in resolved.prepared.items)
         variables = _assignments(
@@ -117,7 +118,7 @@ class Planner:
             export_keys=(task.export_credentials or self.settings.export_credentials) and "yes",
             wrapper=is_wrapper and "yes",
             places=_list([fetch_list.id if fetch_list.items else "-", *where] for fetch_list, *where in places),
-            input_names=self.settings.staging != "fetch" and "\n".join(resolved.input_names),
+            input_names=may_mount and "\n".join(resolved.input_names),
             input_bytes=resolved.size,
             outputs=_list(_outputs(resolved)),
             kept="\n".join(resolved.kept),

@@ -250,7 +250,8 @@ def test_the_command_never_starts_beside_the_partial_files_of_a_killed_s5cmd(sto
     job = submit(f"touch {tmp_path}/started; ls -A", inputs=[store.put("f", "data")])
     process = scheduler.start()
     eventually(lambda: not stalled.times)
-    next(each for each in processes_in(process.scratch) if "s5cmd" in each.name()).kill()
+    for s5cmd in (each for each in processes_in(process.scratch) if "s5cmd" in each.name()):
+        s5cmd.kill()
     assert (scheduler.finish(process, requeue=True), (tmp_path / "started").exists()) == (Exit.STORE_BEFORE, False)
     scheduler.run()
     assert job.stdout() == "f\n"

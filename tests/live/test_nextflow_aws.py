@@ -10,7 +10,6 @@ import pytest
 
 from shim import conda
 from shim.engines.nextflow.stand_in import JOB_FILES
-from shim.job.directory import LIBRARY, SOURCES
 from tests.support import proxy as faults
 
 AWKWARD = 'it\'s "a" [b] %20+#é & $x'
@@ -42,9 +41,10 @@ FORMS = {
 }
 
 
-def at_hand():
-    """What a job's task is given with the keys."""
-    return {"SHIM_S5CMD": str(conda.program("s5cmd")), "SHIM_LIBRARY": str(SOURCES / LIBRARY)}
+@pytest.fixture(autouse=True)
+def _as_in_a_job(sandbox_environment, library_file, monkeypatch):
+    monkeypatch.setenv("SHIM_S5CMD", str(conda.program("s5cmd")))
+    monkeypatch.setenv("SHIM_LIBRARY", str(library_file))
 
 
 def populate(directory):
@@ -66,7 +66,7 @@ def test_the_stand_in_does_what_the_aws_cli_does(form, s3, bucket, tmp_path):
         done = subprocess.run(
             [program, "--region", "us-east-1", "s3", *shlex.split(form.format(f"s3://{bucket}/{side}"))],
             cwd=directory,
-            env={**os.environ, **at_hand(), "AWS_MAX_ATTEMPTS": "1"},
+            env={**os.environ, "AWS_MAX_ATTEMPTS": "1"},
             input=b"\0piped\n",
             capture_output=True,
         )
@@ -85,7 +85,7 @@ def test_the_stand_in_does_what_the_aws_cli_does(form, s3, bucket, tmp_path):
 @pytest.fixture
 def download(proxy, tmp_path):
     def through_the_proxy(*words):
-        env = {**os.environ, **at_hand(), "S3_ENDPOINT_URL": proxy.endpoint}
+        env = {**os.environ, "S3_ENDPOINT_URL": proxy.endpoint}
         return subprocess.run([JOB_FILES / "aws", "s3", "cp", *words], cwd=tmp_path, env=env, capture_output=True)
 
     return through_the_proxy

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from shim import Executor, Task, launcher as polling, services
+from shim.job.library import library
 from shim.sandbox import images
 from tests.support.bucket import Bucket
 from tests.support.command import run_shim
@@ -46,6 +47,13 @@ def shell(request, tmp_path):
         program = images.static_busybox() if name == "busybox" else shutil.which(name)
     link.symlink_to(program or unavailable(f"{name} is not installed"))
     return str(link)
+
+
+@pytest.fixture(scope="session")
+def library_file(tmp_path_factory):
+    """The bootstrap's functions, as a job is sent them."""
+    (path := tmp_path_factory.mktemp("library") / "shim-library.sh").write_text(library())
+    return path
 
 
 @pytest.fixture

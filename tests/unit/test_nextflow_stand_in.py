@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from shim.engines.nextflow.stand_in import JOB_FILES
-from shim.job.directory import LIBRARY, SOURCES
 
 AWS, MARKER = JOB_FILES / "aws", "s3://work/ab/.exitcode"
 # Notes each line of a `run` file, and says that it has copied the last two words.
@@ -16,14 +15,14 @@ NOTE_PLAN = r"""tee -a "$NOTES" | sed "s/.* '\(.*\)' '\(.*\)'$/cp \1 \2/" """
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, library_file):
     def with_s5cmd(script, *command, **env):
         s5cmd, notes = tmp_path / "s5cmd", tmp_path / "notes"
         s5cmd.write_text(f"#!/bin/sh\n{script}\n")
         s5cmd.chmod(0o755)
         notes.write_text("")
         env = {**os.environ, "SHIM_S5CMD": str(s5cmd), "NOTES": str(notes), "TMPDIR": str(tmp_path), **env}
-        env["SHIM_LIBRARY"] = str(SOURCES / LIBRARY)
+        env["SHIM_LIBRARY"] = str(library_file)
         done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, start_new_session=True)
         return done, notes.read_text().splitlines()
 

@@ -68,7 +68,7 @@ class Slot:
         self.scratch.mkdir()
         sources = [jobs.directory / name for name in (BOOTSTRAP, jobs.plan(self.job), *jobs.shipped(self.job))]
         for source in (*sources, *([Path(jobs.s5cmd)] if jobs.s5cmd else [])):
-            (shutil.copytree if source.is_dir() else shutil.copy)(source, self.scratch / source.name)
+            shutil.copy(source, self.scratch / source.name)
         (self.scratch / _MACHINE_AD).write_text(f'Machine = "{socket.gethostname()}"\nMemory = {self.memory_mib}\n')
         for private in self._private_binds:
             private.source.mkdir()

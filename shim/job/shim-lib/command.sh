@@ -4,7 +4,7 @@
 GRACE_SECONDS=10
 
 run_command() {
-    local oom_kills deadline_ms watcher_pid ended_ms keys=''
+    local oom_kills deadline_ms watcher_pid ended_ms program keys=''
     [ -d "${cwd:-$work}" ] && [ -x "${cwd:-$work}" ] ||
         fail input "The image has no directory $cwd to start in. Mount one there." || return
     [ -z "$export_keys" ] || keys=$(print_keys) || crash "export the keys"
@@ -15,17 +15,16 @@ run_command() {
 
     background watch_command "$deadline_ms"
     watcher_pid=$!
-    start_heartbeat beat_while_running
+    recall launch.sh
     (
-        tag_process && exec setsid /bin/sh "$library/launch.sh" "$index" "$task" "$shipped/$secrets" "${cwd:-$work}" \
-            </dev/null >"$task/out" 2>"$task/err" 9>&-
+        tag_process && exec setsid /bin/sh -c "$program" launch.sh "$index" "$task" "$shipped/$secrets" "${cwd:-$work}" \
+            </dev/null >"$task/out" 2>"$task/err" 5>&- 6<&- 9>&-
     )
     exit_code=$?
     read_clock
     ended_ms=$now_ms
-    # Either may be giving the command's other processes their grace. After that, as in `docker run`, nothing goes on.
+    # It may be giving the command's other processes their grace. After that, as in `docker run`, nothing goes on.
     dismiss "$watcher_pid"
-    stop_heartbeat
     end_command
     [ -e "$task/launched" ] || crash "start the command"
 
@@ -48,7 +47,7 @@ print_keys() {
     local program
     cat "$shipped/shim-keys" && program=$(readlink -f "$s5cmd") || return
     [ ! -f "$shipped/shim-ca.pem" ] || echo "export AWS_CA_BUNDLE='$shipped/shim-ca.pem'"
-    echo "export SHIM_S5CMD='$program' SHIM_LIBRARY='$library'"
+    echo "export SHIM_S5CMD='$program' SHIM_LIBRARY='$shipped/shim-library.sh'"
 }
 
 # adopt_stream STREAM. An engine's wrapper keeps the task's own streams apart, and its chatter belongs in the log.
@@ -66,11 +65,12 @@ tag_process() {
     ulimit -S -x "$tag" 2>/dev/null || ulimit -S -w "$tag"
 }
 
-# Prints the `PID RESIDENT_KB PEAK_KB` of each.
-list_tagged() (
+# Prints the `PID RESIDENT_KB PEAK_KB` of each, and ends its subshell.
+list_tagged() {
     set +f
-    exec awk -v tag="$tag" -f "$library/awk/processes.awk" /proc/[0-9]*
-)
+    recall processes.awk
+    exec awk -v tag="$tag" "$program" /proc/[0-9]*
+}
 
 # signal_command SIGNAL fails if it is sure that no process is left.
 signal_command() {
@@ -109,14 +109,15 @@ end_command() {
 # watch_command DEADLINE_MS samples the memory, often at first for the sake of short commands, and keeps the time limit.
 watch_command() {
     local peak=0 sample tenths=1
-    trap exit USR1
+    trap 'stop_heartbeat; exit' USR1
     while doze "$((tenths / 10)).$((tenths % 10))"; do
+        [ -n "$heartbeat_pid" ] || start_heartbeat beat_while_running
         tenths=$((tenths < 5 ? tenths * 2 : 10))
         # shellcheck disable=SC2016 # awk's
         sample=$(list_tagged | awk '{ sum += $2; if ($3 > most) most = $3 } END { printf "%d", (sum > most ? sum : most) }')
         [ "${sample:-0}" -le "$peak" ] || { peak=$sample && echo "$peak" >>"$task/peaks"; }
         read_clock
-        [ "$now_ms" -lt "$1" ] || { stop_command; exit; }
+        [ "$now_ms" -lt "$1" ] || { stop_command; stop_heartbeat; exit; }
         [ -d "/proc/$job_pid" ] || { signal_command KILL; kill -KILL 0; } # the job itself was killed
     done 2>/dev/null
 }

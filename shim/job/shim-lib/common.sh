@@ -70,9 +70,9 @@ nap() {
     sleep "$1" || sleep $((${1%.*} + 1))
 } >/dev/null 2>&1
 
-# background COMMAND... It must not hold the FIFO whose closing tells the job that the task has died.
+# background COMMAND... It must not keep the task's FIFOs open.
 background() {
-    (exec 9>&- && "$@") &
+    (exec 5>&- 6<&- 9>&- && "$@") &
 }
 
 # The transfer of a large file has one thread and sets the pace, so this subshell takes the time that it leaves.
@@ -121,7 +121,7 @@ count() {
 sift() {
     local program="$1"
     shift
-    case $program in *.awk) program=$(cat "$library/awk/$program") || return ;; esac
+    case $program in *.awk) recall "$program" ;; esac
     printf '%s\n\f\n' "$@" | awk -v lists=$# 'BEGIN { FS = OFS = "\t"; list = 0 }
         $0 == "\f" { list++; next }
         $0 == "" { next }

@@ -5,7 +5,7 @@ LIVE_LOG_BYTES=16777216
 
 # start_heartbeat BEAT [ARGUMENT] calls that function in the background, less often as the phase goes on.
 start_heartbeat() {
-    save "$task/traffic" ''
+    true 2>/dev/null >"$task/traffic"
     background heartbeat "$@" 2>/dev/null
     heartbeat_pid=$!
 }
@@ -26,8 +26,8 @@ stop_heartbeat() {
 
 # doze SECONDS is a nap that `dismiss` can cut short.
 doze() {
-    nap "$1" &
-    wait $! || :
+    sleep "$1" &
+    wait $! || nap "$1" || :
 }
 
 # dismiss PID. A request in progress is left to finish, or older logs could land on top of the final ones.

@@ -15,7 +15,7 @@ fetch_inputs() {
     stop_heartbeat
     [ -z "$cause" ] || return 0
     ! is_fuse "$work" || each "$input_names" link_input || crash "link the inputs"
-    remember_what_exists
+    [ -z "$places$mounts" ] || remember_what_exists
 }
 
 # clear_scratch KIND PATH empties what an earlier task of the pack left, unless it is a read-only mount that this task

@@ -6,12 +6,17 @@ NOT_THE_COMMAND=125
 # Takes the work directory, or fails if the task has ended: one job can start many times.
 begin() {
     local claim="cp --raw '$task/begin' $quoted_markers.command.begin" stall_seconds="$stall_seconds" patience
+    local traces="ls $quoted_notes$index."
     ! keys_expire_within "$time_limit" ||
         give_up "$EXIT_EXPIRED" "The job's S3 keys expire before it could finish. Give it keys that last longer."
     log "Execution $execution on $host."
     # Most tasks have left no trace yet. Of a trace that its clock hides, s5cmd says nothing at all.
     patience=$stall_seconds stall_seconds=$((stall_seconds < 5 ? stall_seconds : 5))
-    if ! in_turn "ls $quoted_notes$index.${NEWLINE}ls $quoted_markers.exitcode" "$claim"; then
+    # Past the point that any earlier start reached, a task can only have been cancelled, and that leaves a note.
+    [ -e "$job/new-ground" ] || traces="$traces${NEWLINE}ls $quoted_markers.exitcode"
+    if in_turn "$traces" "$claim"; then
+        save "$job/new-ground" ''
+    else
         stall_seconds=$patience
         ! has_ended || return
         persist in_turn "$claim" || refuse_store
@@ -119,6 +124,7 @@ publish() {
 # One try at each request, because the worker is about to kill the job.
 publish_briefly() {
     stall_seconds=15
+    dismiss_courier
     ask cat --raw "$markers.command.begin"
     case $reply in *"$execution"*) ;; *cancelled) owner=cancelled ;; *) owner='' ;; esac
     save_record

@@ -8,6 +8,9 @@ MANIFEST='shim-manifest 1'
 
 store_outputs() {
     local after found
+    disk_kb=$(du -skx "$task" 2>/dev/null)
+    disk_kb=${disk_kb%%"$TAB"*}
+    [ -n "$replaced" ] || ! has_only_printed || return 0
     case $NEWLINE$outputs in *"${NEWLINE}new$TAB.$TAB"*) ! is_fuse "$work" || each "$input_names" unlink_input ;; esac ||
         crash "remove the links to the inputs"
     after=$(each "$outputs" survey_or_report 2>&1) || crash "list the outputs"
@@ -18,10 +21,14 @@ store_outputs() {
         fail output "${complaint#!}"
         ;;
     esac
-    disk_kb=$(du -skx "$task" 2>/dev/null)
-    disk_kb=${disk_kb%%"$TAB"*}
     [ -z "$found" ] || upload "$found"
     [ -n "$cause" ] || [ -z "$replaced" ] || remove_replaced "$found"
+}
+
+# A short task that wrote no file is spared the survey.
+has_only_printed() {
+    local listing
+    [ "$outputs" = "new$TAB.$TAB.$TAB./$TAB$workdir$TAB-" ] && listing=$(ls -A "$work" 2>&1) && [ -z "$listing" ]
 }
 
 survey_or_report() {

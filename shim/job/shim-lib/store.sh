@@ -8,12 +8,10 @@ complaint='' # the same, in the store's words
 
 # s5 ARGUMENT... prints all that s5cmd does. In the background, it would lose its stdin but for fd 4.
 s5() {
-    local pid watchdog_pid status workers=8 heap_growth=100
-    # The first figures fit in the smallest slot. Memory to spare buys more requests in flight, and less collecting.
-    [ "$slot_memory_mb" -lt 512 ] || workers=32 heap_growth=400
-    { GOGC=$heap_growth become_s5cmd --retry-count 2 --numworkers "$workers" "$@" <&4 2>&1 & } 4<&0
+    local pid watchdog_pid status
+    { become_s5cmd "$@" <&4 & } 4<&0
     pid=$!
-    watchdog "$pid" &
+    background watchdog "$pid"
     watchdog_pid=$!
     wait "$pid" 2>/dev/null
     status=$?
@@ -23,9 +21,12 @@ s5() {
 }
 
 become_s5cmd() {
+    local workers=8 IFS=' '
+    # Eight fit in the smallest slot. Memory to spare buys more requests in flight, and less collecting.
+    [ "$slot_memory_mb" -lt 512 ] || export GOGC=400 workers=32
     load_keys
-    export GOGC
-    exec "$s5cmd" "$@"
+    # shellcheck disable=SC2086 # options, or nothing
+    exec "$s5cmd" --retry-count 2 --numworkers "$workers" $s5cmd_options "$@" 2>&1
 }
 
 load_keys() {
@@ -34,26 +35,27 @@ load_keys() {
     [ ! -f "$shipped/shim-ca.pem" ] || export AWS_CA_BUNDLE="$shipped/shim-ca.pem"
 }
 
-# watchdog PID also lists the bytes that each second wrote, whether to the disk or to the store.
+# watchdog PID [FILE] ends an s5cmd that has stalled. FILE has the seconds to allow, or is empty while nothing is asked.
+# Without one, it also lists the bytes that each second wrote, whether to the disk or to the store.
 watchdog() {
     local moved_ms was='' counted=0 moved received sent IFS=' '
-    exec 3>&- 4<&- 9>&-
+    exec >/dev/null 2>&1
     while nap 1 || :; [ -d "/proc/$1" ]; do
         if { read -r _ received && read -r _ sent; } <"/proc/$1/io"; then
             moved=$(((received + sent) / 1024))
-            echo $((sent - counted)) >>"$task/traffic" && counted=$sent
+            [ -n "${2-}" ] || { echo $((sent - counted)) >>"$task/traffic" && counted=$sent; }
         else
             moved=$(awk '{ print $14 + $15 }' "/proc/$1/stat") # a kernel without I/O accounting: CPU time
         fi
         read_clock
-        [ "$moved" = "$was" ] || was=$moved moved_ms=$now_ms
-        if [ $((now_ms - ${moved_ms:=$now_ms})) -ge $((stall_seconds * 1000)) ]; then
-            echo "ERROR no data moved for $stall_seconds s"
+        [ "$moved" = "$was" ] && { [ -z "${2-}" ] || read -r stall_seconds <"$2"; } || was=$moved moved_ms=$now_ms
+        if [ $((now_ms - ${moved_ms:=$now_ms})) -ge $((${stall_seconds:-1} * 1000)) ]; then
+            echo "ERROR no data moved for $stall_seconds s" >"/proc/$1/fd/1"
             # If it is asked, s5cmd removes the partial files of its downloads.
             kill -TERM "$1" && nap 5 && kill -KILL "$1"
             return
         fi
-    done 2>/dev/null
+    done
 }
 
 # ask ARGUMENT...
@@ -86,33 +88,6 @@ drop_copied() {
 copy_all() {
     pending=$1
     persist copy_pending "${2-}"
-}
-
-# in_turn STEP... gives one s5cmd each step's commands, once those before have all copied, or found nothing to list.
-# Starting s5cmd costs more than a short task's other work.
-in_turn() {
-    # shellcheck disable=SC2094 # a FIFO
-    reply=$({ take_turns "$@" <"$job/replies" | s5 run >"$job/replies"; } 3>&1)
-    [ "$reply" = finished ]
-}
-
-take_turns() {
-    local step
-    for step; do
-        printf '%s\n' "$step"
-        each "$step" hear_answer || { exec cat >&3; }
-    done
-    echo finished >&3
-}
-
-hear_answer() {
-    local answer
-    IFS= read -r answer || return
-    case $answer in
-    "cp "* | 'ERROR "ls '*'": no object found') ;;
-    *"fetching region failed"*) hear_answer ;; # it goes on with the default one
-    *) printf '%s\n' "$answer" >&3 && return 1 ;;
-    esac
 }
 
 # list_visible PATTERN leaves `URL SIZE ETAG MODIFIED` lines in $reply; see awk/objects.awk.

@@ -3,7 +3,6 @@
 
 # Places
 shipped=$PWD                              # what HTCondor brought
-library=$shipped/shim-lib
 job=${_CONDOR_SCRATCH_DIR:-$PWD}/shim-job
 task=$job/task
 plan='' work=''
@@ -15,6 +14,7 @@ quoted_notes=''   # the same, quoted for a line of s5cmd's; and so on below
 pack=1            # tasks in a job
 task_count=1      # tasks in the batch
 s5cmd=''          # its path
+s5cmd_options=''
 runtime=''        # docker, apptainer or any; nothing for a task with no image
 staging=''        # fetch, mount or auto
 mounts=''         # see worker.sh
@@ -50,6 +50,6 @@ owner='' owned_ms=0          # whom `.command.begin` named, and when it was last
 command_failures=0 memory_failures=0
 mounted=''                   # `PID PATH` for each FUSE mount
 before=''                    # what the command found in the places whose changes are outputs
-started='' heartbeat_pid=''
+started='' heartbeat_pid='' courier_pid=''
 state=queued cause='' reason='' exit_code=''
 begun_ms=0 phase='' phase_began_ms=0 fetch_ms=0 run_ms=0 upload_ms=0 disk_kb=0

@@ -7,7 +7,7 @@
 prepare_job() {
     local settings learnt uuid
     require awk cat chmod cp date dd du find head ln ls md5sum mkdir mkfifo mv readlink rm setsid sleep stat touch tr
-    mkdir -m 700 "$job" && mkfifo "$job/status" "$job/replies" || cannot_write "$job"
+    mkdir -m 700 "$job" && mkfifo "$job/status" || cannot_write "$job"
     # shellcheck disable=SC2094 # a FIFO cannot be opened for reading until it has a writer
     exec 7<>"$job/status" 8<"$job/status" 7>&-
     settings=$(read_plan job all) && eval "$settings" && read -r uuid </proc/sys/kernel/random/uuid ||
@@ -20,7 +20,7 @@ prepare_job() {
     each "$mounts" check_mount
     choose_staging
     choose_cache
-    learnt=$(describe_slot) || crash "read the machine's ad"
+    learnt=$(describe_slot) && eval "$learnt" || crash "read the machine's ad"
     save "$job/settings" "$settings$NEWLINE$learnt
         tag=$tag job_pid=$$ secrets=$secrets staging=$staging worker_cache=$worker_cache$NEWLINE"
 }

@@ -1,0 +1,17 @@
+# shellcheck shell=dash
+# The parts of the library, in order. library.py joins them into one file, and adds `recall`.
+
+. ./variables.sh
+. ./common.sh
+. ./store.sh
+. ./courier.sh
+. ./download.sh
+. ./worker.sh
+. ./inputs.sh
+. ./cache.sh
+. ./fuse.sh
+. ./command.sh
+. ./heartbeat.sh
+. ./survey.sh
+. ./outputs.sh
+. ./markers.sh
