@@ -14,6 +14,7 @@ from shim.inputs.resolve import Request
 from shim.launcher import Launcher
 from shim.logs import log
 from shim.reports.listing import list_runs
+from shim.results.clashes import clash_among
 from shim.results.clean import clean
 from shim.services import Services
 from shim.settings import load_settings
@@ -98,7 +99,8 @@ class Executor:
         for sweep in sweeps:
             log.info(sweep.in_words("would delete" if dry_run else "deleted"))
             if not (dry_run or keep_logs):
-                self._launchers.pop(sweep.run_index.run.name, None)
+                gone = self._launchers.pop(sweep.run_index.run.name, None)
+                self._submitted = [job for job in self._submitted if job._launcher is not gone]
         return [found.url for sweep in sweeps for found in sweep.doomed]
 
     def poll(self) -> None:
@@ -139,6 +141,9 @@ class Executor:
             if wait:
                 for _ in as_completed(self._submitted):
                     pass
+                own = self._launchers.get(self.name)
+                if own and (clash := clash_among(own.tracker, [job.name for job in self._submitted])):
+                    log.warning(clash)
             for launcher in self._launchers.values():
                 launcher.leave(wait=wait)
         finally:

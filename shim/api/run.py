@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from shim.api.job import Job
-from shim.errors import InvalidInputError, some_of
+from shim.errors import InvalidInputError, StoreError, some_of
 from shim.formats.states import State
 from shim.launcher import Launcher
 from shim.logs import log
@@ -15,6 +15,7 @@ from shim.reports.stats import export
 from shim.reports.stats.attempts import read_attempts
 from shim.reports.stats.summary import Summary
 from shim.reports.why import explain
+from shim.results.clashes import clash_among
 from shim.results.fetch import fetch
 from shim.track import activity
 from shim.track.status import Status
@@ -47,10 +48,15 @@ class Run:
         return self._launcher.follow(self._tasks, timeout)
 
     def wait(self, timeout: float | None = None) -> list[Status]:
-        """The final statuses. Raises TimeoutError after `timeout` seconds, and the tasks go on."""
+        """The final statuses. Raises TimeoutError after `timeout` seconds, and the tasks go on.
+
+        Raises StoreError if tasks have overwritten each other's outputs.
+        """
         for _ in self.follow(timeout):
             pass
         self._launcher.leave()
+        if clash := clash_among(self._launcher.tracker, self._tasks):
+            raise StoreError(clash)
         return self._launcher.statuses(self._tasks)
 
     def cancel(self) -> list[str]:

@@ -91,7 +91,7 @@ class Backend(Protocol):
     def address(self) -> Address: ...
 
     def admit(self, needs: JobRequirements) -> JobRequirements:
-        """Fit a shape to the machines there are, or refuse it with the reason."""
+        """Fit the requirements to the machines there are, or refuse them with the reason."""
 
     def submit(self, jobs: JobSet) -> None: ...
 

@@ -21,7 +21,7 @@ class Entry:
 
     name: str
     definition: str
-    digests: dict[str, str]  # of what the definition only names: see run/reuse.py
+    digests: dict[str, str]  # of what the definition only names: see submit/reuse.py
     workdir: str | None = None
     own_markers: bool = False
     bundles: dict[str, str] | None = None  # the stored copy of each local input

@@ -1,4 +1,4 @@
-"""Turning s3:// sources into parcels, with few requests however many sources there are."""
+"""Turning s3:// sources into fetch lists, with few requests however many sources there are."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Parcels: lists of objects that a job fetches into one directory, with what it needs to verify them."""
+"""Fetch lists: the objects that a job fetches into one directory, with what it needs to verify them."""
 
 import hashlib
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a job asks of a machine. Tasks of one shape share a cluster."""
+"""What a job asks of a machine. Tasks that ask the same share a cluster."""
 
 import math
 from dataclasses import dataclass, replace

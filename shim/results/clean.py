@@ -99,7 +99,9 @@ def _plan_sweep(tracker: Tracker, others: Sequence[RunIndex], *, keep_logs: bool
     """`others` are the runs that are to stay."""
     store, run = tracker.store, tracker.keys
     _refuse_if_needed(tracker, others)
-    submitted_tasks = {p.workdir: p for placed in tracker.run_index.submitted_tasks.values() for p in placed}.values()
+    submitted_tasks = {
+        each.workdir: each for members in tracker.run_index.submitted_tasks.values() for each in members
+    }.values()
     tokens = tuple(f"{token}-" for token in tracker.run_index.batches)
     listed = {found.url: found for found in store.objects(run.prefix)}
     swept = concurrently(lambda submitted: list(_stored_by(store, submitted, tokens)), list(submitted_tasks))

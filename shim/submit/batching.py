@@ -18,11 +18,11 @@ T = TypeVar("T")
 
 
 def by_requirements(tasks: Iterable[tuple[Task, T]], settings: Settings) -> dict[JobRequirements, list[T]]:
-    """Group the values by the shape of their tasks."""
+    """Group the values by what their tasks ask of a machine."""
     groups: dict[JobRequirements, list[T]] = {}
     known: dict[object, list[T]] = {}
     for task, value in tasks:
-        # Thousands of tasks usually have one shape, which is then worked out once.
+        # Thousands of tasks usually ask the same, which is then worked out once.
         asked = (task.image, task.runtime, task.cpus, task.gpus, task.memory, task.disk, task.submit)
         key = (asked, task.mounts, task.scratch, task.workdir_at, task.name if settings.rules else None)
         if key not in known:

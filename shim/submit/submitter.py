@@ -55,7 +55,7 @@ def _needed(tracker: Tracker, handover: Handover, candidates: Sequence[Candidate
     tracker.run_index.refresh()
     if not any(each.entry.name in tracker.run_index.current for each in candidates):
         return list(candidates)
-    unconfirmed = {p.batch for p in tracker.run_index.open() if not p.batch.was_submitted}
+    unconfirmed = {each.batch for each in tracker.run_index.open() if not each.batch.was_submitted}
     abandoned = {batch for batch in unconfirmed if handover.is_ours_to_resume(batch) and handover.disown(batch)}
     tracker.refresh()
     finalize(tracker)

@@ -108,7 +108,9 @@ class RunIndex:
         self._seen.remove(url)
         self._etags.pop(url, None)
         self.last_number = max(map(_number, self._submissions), default=0)
-        self.current = _Current((p.entry.name, p) for placed in self.submitted_tasks.values() for p in placed)
+        self.current = _Current(
+            (each.entry.name, each) for members in self.submitted_tasks.values() for each in members
+        )
 
     def add_submission(self, url: str, submission: Submission, created: float) -> None:
         self._seen.add(url)
@@ -116,10 +118,10 @@ class RunIndex:
         self._submissions[url] = submission
         for stored in submission.batches:
             batch = self.batches[stored.token] = SubmittedBatch(stored, submission, created)
-            placed = self.submitted_tasks[stored.token] = [
+            members = self.submitted_tasks[stored.token] = [
                 SubmittedTask(batch, index, entry, self._workdir(entry)) for index, entry in enumerate(stored.entries)
             ]
-            self.current.update((submitted.entry.name, submitted) for submitted in placed)
+            self.current.update((submitted.entry.name, submitted) for submitted in members)
 
     def add_note(self, note: Note) -> None:
         batch = self.batches[note.token]
@@ -131,7 +133,12 @@ class RunIndex:
                 batch.ended.add(note.index)
 
     def superseded(self) -> list[SubmittedTask]:
-        return [p for placed in self.submitted_tasks.values() for p in placed if p is not self.current[p.entry.name]]
+        return [
+            each
+            for members in self.submitted_tasks.values()
+            for each in members
+            if each is not self.current[each.entry.name]
+        ]
 
     def open(self) -> list[SubmittedTask]:
         return [submitted for submitted in self.current.values() if not submitted.has_ended]

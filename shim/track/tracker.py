@@ -63,13 +63,13 @@ class Tracker:
 
     def _search_markers(self) -> None:
         dead = [
-            p
-            for p in self.run_index.open()
-            if p not in self._searched and self.view(p).phase in (Phase.ENDED, Phase.REMOVED)
+            each
+            for each in self.run_index.open()
+            if each not in self._searched and self.view(each).phase in (Phase.ENDED, Phase.REMOVED)
         ]
-        might_have_run = [p for p in dead if self.view(p).host or self.view(p).cause is Cause.LOST]
+        might_have_run = [each for each in dead if self.view(each).host or self.view(each).cause is Cause.LOST]
         for note in filter(
-            None, concurrently(lambda p: execution_records.unwritten_note(self.store, p), might_have_run)
+            None, concurrently(lambda each: execution_records.unwritten_note(self.store, each), might_have_run)
         ):
             self.run_index.add_note(note)
             self.unwritten.append(note)
@@ -96,7 +96,9 @@ class Tracker:
             return execution_records.flaw_in_success(submitted.workdir, notes[submitted], self.store.head)
 
         submitted_tasks = (
-            p for p in map(self.run_index.current.__getitem__, tasks) if p.has_ended and p not in self._flaws
+            each
+            for each in map(self.run_index.current.__getitem__, tasks)
+            if each.has_ended and each not in self._flaws
         )
         notes = {
             submitted: note
@@ -110,7 +112,9 @@ class Tracker:
             submitted.job * submitted.batch.stored.pack : submitted.index
         ]
         # One that failed and is to be tried again waits for the pack's next start.
-        return all(p.has_ended or (any(note.cause for note in p.notes) and not submitted.notes) for p in before[::-1])
+        return all(
+            each.has_ended or (any(note.cause for note in each.notes) and not submitted.notes) for each in before[::-1]
+        )
 
     def status(self, name: str) -> Status:
         submitted = self.run_index.current[name]

@@ -82,6 +82,16 @@ def test_two_files_never_share_a_key(store, execute, outputs, named):
     assert named in status.status().reason
 
 
+def test_two_tasks_that_store_different_files_at_one_key_are_no_success(store, scheduler, cli):
+    task = shim.Task(
+        image="unused:1", command="echo $SHIM_TASK >r.txt; echo >same.txt", outputs=[f"*.txt={store.url}r/"]
+    )
+    shim.Executor("r").map([task, task], pack=2)
+    scheduler.run()
+    code, _, said = cli("wait", "r")
+    assert (code, f"task, task-2 each stored another file at {store.url}r/r.txt, and" in said) == (125, True)
+
+
 @every_shell
 @pytest.mark.parametrize("start", ["setsid", "env -i setsid"])
 def test_every_process_of_the_task_ends_before_collection(store, submit, scheduler, tmp_path, start):

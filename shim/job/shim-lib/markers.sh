@@ -97,9 +97,9 @@ check_ownership() {
     esac
     save_record
     if [ "$state" = queued ]; then
-        persist in_turn "$(print_evidence_copies)"
+        persist in_turn "$(print_record_copies)"
     else
-        persist in_turn "$(print_evidence_copies)" "$(print_note_copy)"
+        persist in_turn "$(print_record_copies)" "$(print_note_copy)"
     fi
     # If the other execution is itself a straggler, the job must come back to finish the task.
     case $owner in "$token"-*) exit "$EXIT_RERUN" ;; *) exit 0 ;; esac
@@ -107,17 +107,17 @@ check_ownership() {
 
 # The marker is sent only once the store has the record and the manifest, and the note only after the marker.
 publish() {
-    local evidence note
+    local record note
     [ "$state" = queued ] || decide_state
     case $cause in '') reason="Every output is stored." ;; command) ;; *) exit_code='' ;; esac
     log "Ending as $state."
     save_record
-    evidence=$(print_evidence_copies) && note=$(print_note_copy) || crash "list its records"
+    record=$(print_record_copies) && note=$(print_note_copy) || crash "list its records"
     if [ "$state" = queued ]; then
-        persist in_turn "$evidence" "$note"
+        persist in_turn "$record" "$note"
     else
         save "$task/exitcode" "${exit_code:-$NOT_THE_COMMAND}"
-        persist in_turn "$evidence" "cp --raw '$task/exitcode' $quoted_markers.exitcode" "$note"
+        persist in_turn "$record" "cp --raw '$task/exitcode' $quoted_markers.exitcode" "$note"
     fi || refuse_store
 }
 
@@ -128,14 +128,14 @@ publish_briefly() {
     ask cat --raw "$markers.command.begin"
     case $reply in *"$execution"*) ;; *cancelled) owner=cancelled ;; *) owner='' ;; esac
     save_record
-    in_turn "$(print_evidence_copies && print_note_copy)"
+    in_turn "$(print_record_copies && print_note_copy)"
 }
 
 print_note_copy() {
     printf '%s\n' "cp --raw '$task/reason' $quoted_notes$index.$execution.$state.${cause:-none}.${exit_code:-none}"
 }
 
-print_evidence_copies() {
+print_record_copies() {
     printf '%s\n' "cp --raw '$task/record.json' $quoted_records$execution/record.json" \
         "cp --raw '$task/manifest' $quoted_records$execution/manifest"
     print_log_copies "$task/"

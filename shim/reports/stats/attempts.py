@@ -88,8 +88,12 @@ class Attempt:
 def read_attempts(store: Store, run_index: RunIndex, tasks: Collection[str]) -> list[Attempt]:
     """Those of every submission, oldest first. Each execution costs one request."""
     wanted = set(tasks)
-    submitted_tasks = [p for batch in run_index.submitted_tasks.values() for p in batch if p.entry.name in wanted]
-    executions = [(p, note.execution) for p in submitted_tasks for note in p.notes if note.execution != LAUNCHER]
+    submitted_tasks = [
+        each for batch in run_index.submitted_tasks.values() for each in batch if each.entry.name in wanted
+    ]
+    executions = [
+        (each, note.execution) for each in submitted_tasks for note in each.notes if note.execution != LAUNCHER
+    ]
     if len(executions) >= WORTH_A_MESSAGE:
         log.info(f"Reading {len(executions):,} records.")
 

@@ -24,12 +24,12 @@ def open_runtime(name: str | None, account: Account) -> Runtime:
 
 
 def runtime_of(needs: JobRequirements, account: Account) -> Runtime:
-    """For a shape that `with_runtime` returned."""
+    """For requirements that `with_runtime` returned."""
     return open_runtime(needs.runtime if needs.image else None, account)
 
 
 def with_runtime(needs: JobRequirements, account: Account) -> JobRequirements:
-    """The shape, pinned to the first runtime that can run it here."""
+    """The requirements, pinned to the first runtime that can meet them here."""
     choices = CONTAINER_RUNTIMES if needs.image and needs.runtime == "any" else (needs.runtime,)
     problems = []
     for pinned in (replace(needs, runtime=name) for name in choices):

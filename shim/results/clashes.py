@@ -1,0 +1,30 @@
+"""Tasks that stored different files at one address. What a glob matches is known only from the manifests."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+
+from shim.errors import some_of
+from shim.formats.states import State
+from shim.results.fetch import outputs
+from shim.store.client import concurrently
+from shim.track.tracker import Tracker
+
+
+def clash_among(tracker: Tracker, tasks: Sequence[str]) -> str | None:
+    senders = defaultdict(set)
+    for submitted in map(tracker.run_index.current.__getitem__, tasks):
+        if '"destination"' in submitted.entry.definition and tracker.verdict(submitted).state is State.SUCCEEDED:
+            for output in json.loads(submitted.entry.definition).get("outputs", ()):
+                senders[output.get("destination")].add(submitted.entry.name)
+    suspects = sorted({task for place, names in senders.items() if place and len(names) > 1 for task in names})
+    versions: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for task, manifest in zip(suspects, concurrently(lambda task: outputs(tracker, task), suspects), strict=True):
+        for stored in manifest:
+            versions[stored.url].setdefault(stored.md5, task)
+    if not (clashes := [url for url, writers in versions.items() if len(writers) > 1]):
+        return None
+    return (
+        f"{some_of(list(versions[clashes[0]].values()))} each stored another file at {some_of(clashes, 1)}, "
+        "and only one is there now. Give each task its own destination, with a {{column}} in it."
+    )
