@@ -24,10 +24,11 @@ MEASUREMENTS = {
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(MEASUREMENTS)))
 @click.option("--beside", metavar="COMMIT", help="Measure that commit too, in the same run.")
-def main(names: tuple[str, ...], beside: str | None) -> None:
+@click.option("--rounds", type=click.IntRange(1), help="Of each transfer.  [default: 11 to fetch, 7 to upload]")
+def main(names: tuple[str, ...], beside: str | None, rounds: int | None) -> None:
     """Run the named measurements, or all of them."""
     with own_sandbox(cpus=4) as bench:
-        bench = replace(bench, other=export(beside, bench.directory()) if beside else None)
+        bench = replace(bench, rounds=rounds, other=export(beside, bench.directory()) if beside else None)
         click.echo("| Work | shim | Baseline | Ratio |\n|---|---|---|---|")
         for measure in map(MEASUREMENTS.get, names or MEASUREMENTS):
             _print(measure(bench))

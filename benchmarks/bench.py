@@ -28,6 +28,7 @@ class Cost(NamedTuple):
 class Bench:
     sandbox: Sandbox
     other: Path | None = None  # the source of another commit, to measure beside this one
+    rounds: int | None = None
 
     @property
     def image(self) -> str:
@@ -88,10 +89,12 @@ def export(commit: str, into: Path) -> Path:
 
 
 @contextmanager
-def own_sandbox(cpus: int) -> Iterator[Bench]:
+def own_sandbox(cpus: int, unkind: bool = False) -> Iterator[Bench]:
     directory = host.state_directory() / new_name()
     try:
-        sandbox = sandboxes.up(directory, Options(htcondor="25", volumes=True, cpus=cpus, memory_mib=2048 * cpus))
+        sandbox = sandboxes.up(
+            directory, Options(htcondor="25", volumes=True, unkind=unkind, cpus=cpus, memory_mib=2048 * cpus)
+        )
         for name in sandbox.unset:
             os.environ.pop(name, None)
         os.environ.update(sandbox.env)

@@ -18,7 +18,7 @@ from shim.settings import load_settings
 from shim.store.client import Store
 from shim.track.run_index import RunIndex, SubmittedTask
 from tests.support.condor import first_schedd
-from tests.support.proxy import Proxy, hang_up, refuse
+from tests.support.proxy import Proxy, flip_a_byte, hang_up, refuse
 from tests.support.waiting import eventually
 
 # Every twentieth task fails on purpose, after it has written its output, so that a false success has a chance.
@@ -28,10 +28,11 @@ JOB_ID = 'strcat(ClusterId, ".", ProcId)'
 
 
 class Chaos:
-    def __init__(self, bench: Bench, proxy: Proxy, seed: int, count: int) -> None:
+    def __init__(self, bench: Bench, proxy: Proxy, seed: int, count: int, pack: int) -> None:
+        self.pack = pack
         self.bench, self.proxy, self.random = bench, proxy, random.Random(seed)
         self.name, self.directory = new_name(), bench.directory()
-        self.inputs = {f"t{n}": self.random.randbytes(self.random.randrange(200_000)) for n in range(count)}
+        self.inputs = {f"t{n}": self.random.randbytes(self.random.randrange(1, 200_000)) for n in range(count)}
         self.codes = {task: 3 if number % 20 == 0 else 0 for number, task in enumerate(self.inputs)}
         self.faults: Counter[str] = Counter()
         self.run_index = RunIndex(Store(load_settings()), RunKeys(load_settings().required_root, self.name))
@@ -46,6 +47,7 @@ class Chaos:
         rows = (f"{task},{self.random.randrange(4)},{code}\n" for task, code in self.codes.items())
         (table := self.directory / "tasks.csv").write_text("name,pause,code\n" + "".join(rows))
         self.command = ["run", "--name", self.name, "--each", str(table), "--image", self.bench.image]
+        self.command += ["--pack", str(self.pack)]
         self.command += ["-i", f"in=s3://data/{self.name}/{{{{name}}}}", "-o", "out", "--", "sh", "-c", COMMAND]
         return self.command
 
@@ -79,12 +81,17 @@ class Chaos:
         outage.times = 0
         return 1
 
+    def damage_downloads(self) -> int:
+        self.proxy.on("GET", f"/data/{self.name}/t", flip_a_byte, times=2)
+        return 1
+
     def storm(self) -> None:
         deadline = time.monotonic() + DEADLINE_SECONDS
         for _ in range(6):  # these fall among the steps of submitting
             time.sleep(self.random.uniform(0.5, 3))
             self.faults["kill_launcher"] += self.kill_launcher()
         kinds = {self.evict: 12, self.kill_launcher: 5, self.cut_off_store: 1, self.kill_schedd: 1}
+        kinds |= {self.damage_downloads: 3} if self.bench.sandbox.workers else {}
         # The same command runs the failed tasks again, so the storm ends when every task has had a result.
         while len(self.ever_ended()) < len(self.codes) and time.monotonic() < deadline:
             if self.launcher.poll() is not None:
@@ -129,13 +136,16 @@ class Chaos:
 
     def duplicates(self) -> int:
         """A task may have had a second job only after the one before had failed."""
-        history = output("condor_history", "-af", "ShimToken", "ProcId", "ClusterId").splitlines()
+        kept = sorted(self.bench.sandbox.directory.glob("pool/spool/every-job/history.*"))
+        (whole := self.directory / "history").write_text("".join(f"{path.read_text()}***\n" for path in kept))
+        source = ["-file", whole] if kept else []  # an unkind schedd's own is short
+        history = output("condor_history", *source, "-af", "ShimToken", "ProcId", "ClusterId").splitlines()
         # A schedd that is killed as it retires a job writes that same job to its history twice.
         click.echo(f"{len(history)} history entries, of {len(set(history))} distinct jobs")
         jobs = Counter(entry.rpartition(" ")[0] for entry in set(history))
         superseded = (p for p in self.submitted_tasks() if p is not self.run_index.current[p.entry.name])
         early = (p for p in superseded if not any(note.state == "failed" for note in p.notes))
-        assert len(jobs) >= len(self.codes), "the history is incomplete"
+        assert len(jobs) * self.pack >= len(self.codes), "the history is incomplete"
         return sum(jobs[f"{p.batch.token} {p.job}"] for p in early) + jobs.total() - len(jobs)
 
 
@@ -147,10 +157,12 @@ def _try(*words: str) -> str:
 @click.command()
 @click.option("--seed", default=1, show_default=True)
 @click.option("--tasks", "count", default=300, show_default=True)
-def main(seed: int, count: int) -> None:
+@click.option("--pack", default=1, show_default=True)
+@click.option("--unkind", is_flag=True, help="On three workers, one of them broken, and with damaged downloads.")
+def main(seed: int, count: int, pack: int, unkind: bool) -> None:
     began = time.monotonic()
-    with own_sandbox(cpus=8) as bench, Proxy(bench.sandbox.store.endpoint) as proxy:
-        chaos = Chaos(bench, proxy, seed, count)
+    with own_sandbox(4 if unkind else 8, unkind) as bench, Proxy(bench.sandbox.store.endpoint) as proxy:
+        chaos = Chaos(bench, proxy, seed, count, pack)
         chaos.storm()
         click.echo(f"{count} tasks, seed {seed}, {time.monotonic() - began:.0f} s. Faults: {dict(chaos.faults)}")
         findings = chaos.audit()

@@ -15,7 +15,7 @@ from tests.support.waiting import eventually
 Row = tuple[str, str, str, str]
 """The work, what the shim took, what the baseline took, and the ratio."""
 
-REUSING_CLAIMS = "request_disk = 2G"  # by default a slot is cut to one job's disk, and the next job does not fit it
+REUSING_CLAIMS = "request_disk = 2G"  # a fixed request, so that each job fits the slot of the one before
 NEVER_MATCH = ("--submit-key", "requirements=false")
 
 
@@ -47,11 +47,21 @@ def _bare_description(bench: Bench, count: int, extra: str = "") -> Path:
 
 def _bare_jobs(bench: Bench, count: int, extra: str = "") -> float:
     description = _bare_description(bench, count, extra)
+    reuses_before = _claims_reused(bench)
     seconds = (
         cost("condor_submit", description).seconds + cost("condor_wait", description.with_name("events.log")).seconds
     )
     assert description.with_name("events.log").read_text().count("(return value 0)") == count
+    reuses = _claims_reused(bench) - reuses_before
+    print(f"{reuses} of {count} bare jobs reused a claim", file=sys.stderr)
+    assert extra != REUSING_CLAIMS or reuses >= count - 2 * bench.sandbox.options.cpus
     return _then_drain(seconds)
+
+
+def _claims_reused(bench: Bench) -> int:
+    return sum(
+        log.read_text().count(") switching to job") for log in bench.sandbox.directory.glob("pool/log/SchedLog*")
+    )
 
 
 def _then_drain(seconds: float) -> float:

@@ -54,9 +54,11 @@ def staging(bench: Bench) -> Iterator[Row]:
         return work, f"{ours:.1f} s", baseline, f"{ours / alone:.2f} times the time"
 
     fetch = f"{source}*", "d/"
-    times = in_turn(lambda: with_shim("fetch", "nothing*"), lambda: with_s5cmd(*fetch), rounds=11)
+    times = in_turn(lambda: with_shim("fetch", "nothing*"), lambda: with_s5cmd(*fetch), rounds=bench.rounds or 11)
     yield row("Fetch 2,000 files of 4 KB and one of 1 GB", *times, source, local)
-    times = in_turn(lambda: with_shim("upload", f"d={sink}"), lambda: with_s5cmd(*fetch, "d/", sink), rounds=7)
+    times = in_turn(
+        lambda: with_shim("upload", f"d={sink}"), lambda: with_s5cmd(*fetch, "d/", sink), rounds=bench.rounds or 7
+    )
     yield row("Upload the same", *times, local, sink)
     shutil.rmtree(local)
 

@@ -47,7 +47,7 @@ class Launcher:
         with self.lock:
             count = submit(self.tracker, request)
             self._active_at = self._changed_at = time.monotonic()
-            self._store_due, self._scheduler_due = 0, self._active_at + SCHEDULER_INTERVALS[0]
+            self._store_due, self._scheduler_due = 0, self._active_at + self._scheduler_interval(0)
             return count
 
     def retry(self, tasks: Sequence[str], changes: Mapping[str, Any], pack: int | None) -> None:
@@ -106,7 +106,11 @@ class Launcher:
         )
         if began >= self._scheduler_due:
             backoff = 2 ** min(self.tracker.scheduler_view.outage.failures, 5)
-            self._scheduler_due = now + _between(SCHEDULER_INTERVALS, max((now - self._active_at) / 20, backoff))
+            self._scheduler_due = now + self._scheduler_interval(max((now - self._active_at) / 20, backoff))
+
+    def _scheduler_interval(self, wanted: float) -> float:
+        floor = self.tracker.services.settings.poll_floor
+        return max(_between(SCHEDULER_INTERVALS, wanted), floor or 0)
 
     def statuses(self, tasks: Sequence[str], *, most_reasons: int | None = None) -> list[Status]:
         with self.lock:

@@ -50,10 +50,24 @@ LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolu
 
 
 class Rule(Frozen):
-    """Submit keys for the tasks whose name matches a glob."""
+    """Submit keys for the tasks that meet all of its conditions."""
 
-    match: str
+    match: str = "*"
+    time_over: Duration | None = None
+    gpus: bool | None = None
     submit: SiteKeys
+
+    def keys_for(self, name: str, seconds: int, gpus: int) -> dict[str, str]:
+        """`seconds` is the time limit of the whole job, or 0."""
+        is_long_enough = not self.time_over or seconds > self.time_over
+        if not (fnmatchcase(name, self.match) and is_long_enough and self.gpus in (None, gpus > 0)):
+            return {}
+        filled = {key: value.replace("{{gpus}}", str(gpus)) for key, value in self.submit.items()}
+        return {
+            key: v.replace("{{seconds}}", str(seconds))
+            for key, v in filled.items()
+            if seconds or "{{seconds}}" not in v
+        }
 
 
 class Settings(BaseSettings):
@@ -105,9 +119,12 @@ class Settings(BaseSettings):
     max_disk: Size | None = None
     hold_retries: int = Field(default=3, ge=0, le=20)
     hold_backoff: Duration = 30
+    worker_retries: int = Field(default=3, ge=0, le=20)
+    avoid_worker_for: Duration = 1800
     transfer_tries: int = Field(default=4, ge=1, le=20)
     stall_timeout: Duration = 120
     schedd_timeout: Duration = 60
+    poll_floor: Duration | None = None
     lost_after: Duration = 60
 
     @property
@@ -116,8 +133,10 @@ class Settings(BaseSettings):
             raise InvalidInputError("No place is set for runs. Set SHIM_ROOT=s3://bucket/prefix, or run `shim init`.")
         return self.root
 
-    def site_keys(self, task_name: str, task_keys: Mapping[str, str]) -> dict[str, str]:
-        matching = (rule.submit for rule in self.rules if fnmatchcase(task_name, rule.match))
+    def site_keys(
+        self, task_name: str, task_keys: Mapping[str, str], *, seconds: int = 0, gpus: int = 0
+    ) -> dict[str, str]:
+        matching = (rule.keys_for(task_name, seconds, gpus) for rule in self.rules)
         return layered(self.submit, *matching, task_keys)
 
     def site(self) -> dict[str, Any]:

@@ -31,6 +31,7 @@ class JobSet:
     time_limit: int | None  # of the longest job, in seconds
     reruns: int  # how often a job may ask to be run again
     store_is_loopback: bool
+    retries: int = 0  # the most that any task has
     secrets_differ: bool = False  # among the tasks, so that each job gets a file of its own
 
     def shipped(self, job: int | str) -> list[str]:
@@ -62,6 +63,9 @@ class JobView:
     since: float | None = None
     cause: Cause | None = None
     reason: str | None = None
+    starts: int = 0
+    failed_on: tuple[str, ...] = ()  # the machines on which it could not start, if that is its latest trouble
+    is_conclusive: bool = True  # a fault of the image is not just one worker's word
 
 
 @dataclass

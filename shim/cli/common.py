@@ -31,6 +31,8 @@ resource_options = options(
     click.option("--memory", metavar="SIZE", help="Like 512M or 4G.  [default: 1G]"),
     click.option("--disk", metavar="SIZE", help="[default: 2G and twice the inputs]"),
     click.option("--gpus", type=int),
+    click.option("--gpu-memory", metavar="SIZE", help="The least that each GPU must have."),
+    click.option("--gpu-capability", metavar="NUMBER", help="The least CUDA compute capability, like 8.0."),
     click.option("--time", metavar="DURATION", help="Stop the command after this long, like 90m or 1:30:00."),
     click.option("--retries", type=int, help="Run again this many times if the command exits non-zero."),
 )

@@ -2,6 +2,7 @@
 
 import shlex
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -35,13 +36,12 @@ def command() -> None:
 @click.option("--docker/--no-docker", default=True, help="Offer Docker beside Apptainer, if an engine can be had.")
 @click.option("--fuse", is_flag=True, help="Let jobs mount FUSE file systems.")
 @click.option("--volumes", is_flag=True, help="Let jobs mount two of the worker's directories.")
+@click.option("--unkind", is_flag=True, help="Three workers, one of them broken, and a site's holds and rules.")
 @click.option("--cpus", type=click.IntRange(min=1), default=4, help="The CPUs that the worker advertises.")
 @click.option("--memory", type=_mebibytes, default="8G", metavar="SIZE", help="The memory that it advertises.")
-def up(directory: Path | None, htcondor: str, docker: bool, fuse: bool, volumes: bool, cpus: int, memory: int) -> None:
+def up(directory: Path | None, memory: int, **features: Any) -> None:
     """Start the sandbox, unless it is running."""
-    options = sandbox.Options(
-        htcondor=htcondor, docker=docker, fuse=fuse, volumes=volumes, cpus=cpus, memory_mib=memory
-    )
+    options = sandbox.Options(memory_mib=memory, **features)
     running = sandbox.up(directory, options)
     log.info(f"MinIO is at {running.store.endpoint}")
     if running.collector:

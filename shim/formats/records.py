@@ -37,6 +37,7 @@ class Record(_Versioned, frozen=True):
     token: str
     execution: str
     host: str
+    failed_host: str = ""  # where the job's previous start failed, if the worker may be to blame
     staging: str
     state: State
     cause: Cause | None

@@ -21,6 +21,8 @@ class Exit(IntEnum):
 
 RUN_AGAIN_AT_ONCE = (Exit.RERUN, Exit.INTERRUPTED)
 RUN_AGAIN_LATER = (Exit.STORE_BEFORE, Exit.STORE_AFTER, Exit.EXPIRED, Exit.DISK)
+_RUNTIMES_OWN = (1, 126, 127, 255)
+MAY_BE_THE_WORKERS = (*_RUNTIMES_OWN, Exit.CERTIFICATE, Exit.IMAGE, Exit.MOUNT, Exit.CRASHED)
 MAX_INTERRUPTIONS = 5
 
 STAGING_ALLOWANCE = 12 * 3600
@@ -45,7 +47,7 @@ _MEANINGS: dict[int, tuple[Cause, str]] = {
     Exit.MOUNT: (Cause.INPUT, "The worker did not provide a mount. Run `shim doctor`."),
     Exit.CRASHED: (Cause.LOST, "The bootstrap died."),
     Exit.DISK: (Cause.DISK, "The worker's disk is full. Ask for more with --disk."),
-    **dict.fromkeys((1, 126, 127, 255), _NO_SHELL),  # the runtimes' own codes
+    **dict.fromkeys(_RUNTIMES_OWN, _NO_SHELL),
 }
 
 
@@ -55,4 +57,6 @@ def explain_exit(code: int, stderr: str) -> tuple[Cause, str]:
     lines = stderr.strip().splitlines()
     if own := [line.removeprefix("shim: ") for line in lines if line.startswith("shim: ")]:
         return cause, own[-1]
+    if "no space left" in stderr.lower():
+        cause, meaning = _MEANINGS[Exit.DISK]
     return cause, f"{meaning} The worker said: {lines[-1]}" if lines else meaning

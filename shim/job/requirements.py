@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from shim.errors import InvalidInputError
 from shim.settings import Settings
@@ -26,13 +27,19 @@ class JobRequirements:
     site_mounts: tuple[str, ...]
     site_keys: tuple[tuple[str, str], ...]
     scratch_by_bind: bool = False  # for workers too old for mount_under_scratch
+    gpu_memory: int | None = None  # MiB
+    gpu_capability: float | None = None
+    machines: int = 0  # how many of the pool's could run it; 0 if that is unknown
 
     @property
     def scratch_to_mount(self) -> list[str]:
         return [path for path in self.scratch if not names.is_temporary(path)]
 
     def with_default_disk(self, input_bytes: int, settings: Settings) -> "JobRequirements":
-        disk = _steps(SPARE_DISK + 2 * input_bytes, settings.max_disk, settings)
+        """An image file is sent into the job's own directory, and counts there."""
+        is_file = self.image and self.image.kind is ImageKind.LOCAL and Path(self.image.location).is_file()
+        image_bytes = Path(self.image.location).stat().st_size if self.image and is_file else 0
+        disk = _steps(SPARE_DISK + image_bytes + 2 * input_bytes, settings.max_disk, settings)
         return self if self.disk_steps else replace(self, disk_steps=disk)
 
     def capped(self, memory_mib: int) -> "JobRequirements":
@@ -41,8 +48,8 @@ class JobRequirements:
         return replace(self, memory_steps=tuple(sorted({first, *(max(first, min(s, memory_mib)) for s in raised)})))
 
 
-def requirements_of(task: Task, settings: Settings) -> JobRequirements:
-    site_keys = settings.site_keys(task.name or "", task.submit)
+def requirements_of(task: Task, settings: Settings, pack: int = 1) -> JobRequirements:
+    site_keys = settings.site_keys(task.name or "", task.submit, seconds=(task.time or 0) * pack, gpus=task.gpus)
     imageless = site_keys.get("universe", "").lower() in IMAGELESS_UNIVERSES
     if not task.image and not imageless:
         raise InvalidInputError("No image is given. Use --image, or --submit-key universe=vanilla to run without one.")
@@ -53,6 +60,8 @@ def requirements_of(task: Task, settings: Settings) -> JobRequirements:
         runtime=_runtime(task, settings),
         cpus=task.cpus,
         gpus=task.gpus,
+        gpu_memory=task.gpu_memory and math.ceil(task.gpu_memory / MIB),
+        gpu_capability=task.gpu_capability,
         memory_steps=_steps(task.memory or DEFAULT_MEMORY, settings.max_memory, settings),
         disk_steps=_steps(task.disk, settings.max_disk, settings) if task.disk else (),
         scratch=task.scratch_directories,

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from shim.errors import SchedulerError
@@ -36,10 +36,23 @@ def explain(tracker: Tracker, tasks: Sequence[str]) -> Iterator[tuple[list[Statu
     for status in tracker.statuses(tasks, most_reasons=0):
         queued_in = tracker.run_index.current[status.task].batch if status.state is State.QUEUED else None
         groups[status.state, status.cause, status.exit_code, status.reason, queued_in].append(status)
+    warnings = _failing_machines(tracker, tasks)
     troubled = [group for group in groups.values() if group[0].state is not State.SUCCEEDED]
     for group in troubled or groups.values():
         [status] = tracker.statuses([group[0].task])
-        yield group, list(_failed(tracker, status) if status.state is State.FAILED else _other(tracker, status))
+        lines = _failed(tracker, status) if status.state is State.FAILED else _other(tracker, status)
+        yield group, [*lines, *warnings]
+        warnings = []
+
+
+def _failing_machines(tracker: Tracker, tasks: Sequence[str]) -> list[str]:
+    views = {view.id: view for view in map(tracker.view, map(tracker.run_index.current.__getitem__, tasks))}
+    failures = Counter(machine for view in views.values() for machine in view.failed_on)
+    return [
+        f"{count} of these jobs could not start on {machine}. If others run elsewhere, tell the pool's staff."
+        for machine, count in failures.most_common(3)
+        if count > 1
+    ]
 
 
 def _other(tracker: Tracker, status: Status) -> Iterator[str]:

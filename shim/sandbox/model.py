@@ -45,6 +45,8 @@ class Options(_Frozen):
     """Whether to offer Docker, if an engine can be had."""
     fuse: bool = False
     volumes: bool = False
+    unkind: bool = False
+    """Three workers, of which one is broken, and a site's policy."""
     cpus: PositiveInt = 4
     memory_mib: PositiveInt = 8192
 
@@ -96,6 +98,11 @@ class Sandbox(_Frozen):
     def schedds(self) -> tuple[str, ...]:
         """The first is the default."""
         return SCHEDDS if self.collector else ()
+
+    @property
+    def workers(self) -> tuple[str, ...]:
+        """Their machine names, if they have their own. The last is the broken one."""
+        return ("e1.sandbox", "e2.sandbox", "broken.sandbox") if self.options.unkind else ()
 
     @property
     def volumes(self) -> dict[str, Path]:

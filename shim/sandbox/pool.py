@@ -17,6 +17,8 @@ from shim.sandbox.services import Service
 
 FUSE = Path("/dev/fuse")
 _DIRECTORIES = ("execute", "lock", "log", "run", "spool")
+# The broken worker fails a Docker job in its prepare hook, and any other in its wrapper.
+_BREAKAGE = {"broken-hook": "! grep -qi '^WantDockerImage = true'", "broken-wrapper": "exit 255"}
 
 
 def can_offer_fuse() -> bool:
@@ -43,7 +45,7 @@ def start(sandbox: Sandbox, release: Release) -> None:
         env=env,
         stop_signal=signal.SIGQUIT,  # a fast shutdown, which gives jobs no grace
     )
-    service.wait_until(lambda: _advertised(sandbox, "-startd", "Name"))
+    service.wait_until(lambda: len(set(_advertised(sandbox, "-startd", "Machine"))) >= max(1, len(sandbox.workers)))
     service.wait_until(lambda: set(_advertised(sandbox, "-schedd", "Name")) == set(sandbox.schedds))
     if sandbox.engine and "true" not in _advertised(sandbox, "-startd", "HasDocker"):
         raise ShimError(f"HTCondor cannot use Docker; {home / 'log'} says why. Start with --no-docker to do without.")
@@ -54,8 +56,16 @@ def _identity() -> str:
 
 
 def _configure(sandbox: Sandbox, release: Release, home: Path, fuse_device: Path | None) -> None:
-    for name in (*_DIRECTORIES, "spool/second"):
+    for name in (
+        *_DIRECTORIES,
+        "spool/second",
+        "spool/every-job",
+        *(f"execute-{worker}" for worker in sandbox.workers),
+    ):
         (home / name).mkdir(parents=True)
+    for name, script in _BREAKAGE.items() if sandbox.workers else ():
+        (home / name).write_text(f"#!/bin/sh\n{script}\n")
+        (home / name).chmod(0o755)
     for name in ("keys", "tokens"):
         (home / name).mkdir(mode=0o700)
     host.write_secret(home / "keys" / "POOL", secrets.token_hex(32))

@@ -112,11 +112,12 @@ class Store:
             reply = impatient.list_objects_v2(Bucket=bucket, Prefix=key, MaxKeys=1)
         return parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
 
-    def objects(self, prefix: str) -> Iterator[Object]:
+    def objects(self, prefix: str, after: str = "") -> Iterator[Object]:
         """Everything under `prefix`, in order. Pages are requested only as they are needed."""
         bucket, key = split_url(prefix)
+        start: dict[str, Any] = {"StartAfter": split_url(after)[1]} if after else {}
         with self._asking(prefix):
-            for page in self.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key):
+            for page in self.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key, **start):
                 for item in page.get("Contents", ()):
                     etag = item.get("ETag", "").strip('"')
                     yield Object(f"{S3}{bucket}/{item['Key']}", item["Size"], etag, item["LastModified"].timestamp())
@@ -206,12 +207,25 @@ class Store:
             keys[bucket].append(key)
         for bucket, doomed in keys.items():
             for start in range(0, len(doomed), PAGE):
-                page: Any = [{"Key": key} for key in doomed[start : start + PAGE]]
-                with self._asking(f"{S3}{bucket}/{doomed[start]}"):
-                    reply = self.s3.delete_objects(Bucket=bucket, Delete={"Objects": page, "Quiet": True})
-                for failure in reply.get("Errors", ()):
-                    if failure["Code"] not in _ABSENT:
-                        raise StoreError(f"Cannot delete {S3}{bucket}/{failure['Key']}: {failure['Code']}.")
+                self._delete_page(bucket, doomed[start : start + PAGE])
+
+    def _delete_page(self, bucket: str, keys: Sequence[str]) -> None:
+        page: Any = [{"Key": key} for key in keys]
+        with self._asking(f"{S3}{bucket}/{keys[0]}"):
+            try:
+                reply = self.s3.delete_objects(Bucket=bucket, Delete={"Objects": page, "Quiet": True})
+            except ClientError as error:
+                if error_code(error) not in ("NotImplemented", "MethodNotAllowed"):
+                    raise
+                concurrently(lambda key: self._delete_one(bucket, key), keys)  # as Google's store needs
+                return
+        for failure in reply.get("Errors", ()):
+            if failure["Code"] not in _ABSENT:
+                raise StoreError(f"Cannot delete {S3}{bucket}/{failure['Key']}: {failure['Code']}.")
+
+    def _delete_one(self, bucket: str, key: str) -> None:
+        with suppress(self.s3.exceptions.NoSuchKey):
+            self.s3.delete_object(Bucket=bucket, Key=key)
 
     def unfinished_uploads(self, prefix: str) -> list[tuple[str, str]]:
         """The address and id of each. MinIO lists them for a whole bucket or one key, never for a prefix."""

@@ -8,6 +8,7 @@ from shim.errors import InvalidInputError, some_of
 from shim.formats.states import Cause, State
 from shim.inputs.bundles import changed_since
 from shim.inputs.resolve import Request
+from shim.job.requirements import requirements_of
 from shim.logs import log
 from shim.services import Services
 from shim.submit.handover import Handover
@@ -63,16 +64,26 @@ def _resubmit(
 ) -> None:
     """The `stored` settings fill in what this launcher's own leave unset."""
 
-    def task_of(submitted: SubmittedTask) -> Task:
-        has_failed = tracker.verdict(submitted).state in (State.FAILED, State.CANCELLED)
-        return submitted.entry.task.replace(**changes) if changes and has_failed else submitted.entry.task
-
     batch, settings = tasks[0].batch, tracker.services.settings
     bundles = {submitted.entry.name: submitted.entry.bundles or {} for submitted in tasks}
     home = batch.submission.home or batch.submission.settings
-    request = Request(list(map(task_of, tasks)), pack or batch.stored.pack, bundles=bundles, home=home)
     is_switched = "backend" in settings.model_fields_set and settings.backend != stored["backend"]
     if is_switched or settings.model_fields_set & {"schedd", "pool"}:
         stored = stored | {"schedd": None, "pool": None}
     with Services(settings.over(stored)) as services:
+        again = [_to_run_again(services, each.entry.task, tracker.verdict(each), changes) for each in tasks]
+        request = Request(again, pack or batch.stored.pack, bundles=bundles, home=home)
         submit(Tracker(services, tracker.keys.name), request)
+
+
+def _to_run_again(services: Services, task: Task, verdict: Verdict, changes: Mapping[str, Any]) -> Task:
+    if verdict.cause is Cause.MEMORY and "memory" not in changes:
+        changes = {**changes, "memory": f"{_next_memory(services, task)}M"}
+    return task.replace(**changes) if changes and verdict.state in (State.FAILED, State.CANCELLED) else task
+
+
+def _next_memory(services: Services, task: Task) -> int:
+    """In MiB: the step above those that the task has already climbed, as far as max_memory and the machines allow."""
+    settings = services.settings
+    one_more = settings.model_copy(update={"resource_retries": settings.resource_retries + 1})
+    return services.backend.admit(requirements_of(task, one_more).with_default_disk(0, settings)).memory_steps[-1]

@@ -17,16 +17,17 @@ from shim.task import Task
 T = TypeVar("T")
 
 
-def by_requirements(tasks: Iterable[tuple[Task, T]], settings: Settings) -> dict[JobRequirements, list[T]]:
+def by_requirements(tasks: Iterable[tuple[Task, T]], settings: Settings, pack: int) -> dict[JobRequirements, list[T]]:
     """Group the values by what their tasks ask of a machine."""
     groups: dict[JobRequirements, list[T]] = {}
     known: dict[object, list[T]] = {}
     for task, value in tasks:
         # Thousands of tasks usually ask the same, which is then worked out once.
         asked = (task.image, task.runtime, task.cpus, task.gpus, task.memory, task.disk, task.submit)
-        key = (asked, task.mounts, task.scratch, task.workdir_at, task.name if settings.rules else None)
+        for_rules = (task.name, task.time) if settings.rules else None
+        key = (asked, task.mounts, task.scratch, task.workdir_at, task.gpu_memory, task.gpu_capability, for_rules)
         if key not in known:
-            known[key] = groups.setdefault(requirements_of(task, settings), [])
+            known[key] = groups.setdefault(requirements_of(task, settings, pack), [])
         known[key].append(value)
     return groups
 
@@ -59,6 +60,7 @@ def job_set(
         time_limit=max(limits) * min(pack, len(tasks)) if all(limits) else None,
         reruns=retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS,
         store_is_loopback=_is_loopback(urlsplit(endpoint or "").hostname or ""),
+        retries=retries,
         secrets_differ=any((t.secrets, t.secret_env) != (tasks[0].secrets, tasks[0].secret_env) for t in tasks),
     )
 

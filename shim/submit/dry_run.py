@@ -17,7 +17,7 @@ def descriptions(name: str, tasks: Sequence[Task], pack: int, settings: Settings
     """One for each batch. The plan and the keys are written only by a real run, so its files are not checked."""
     run = RunKeys(settings.root or "", name)
     endpoint = settings.worker_endpoint or settings.endpoint or os.environ.get("AWS_ENDPOINT_URL")
-    for needs, batch in by_requirements(((task, task) for task in tasks), settings).items():
+    for needs, batch in by_requirements(((task, task) for task in tasks), settings, pack).items():
         sized = needs.with_default_disk(0, settings)
         jobs = job_set(run, sized, batch, pack=pack, settings=settings, endpoint=endpoint, s5cmd=S5CMD)
         jobs = replace(jobs, directory=Path("."))  # noqa: PTH201 - it is printed, and must read "."

@@ -40,7 +40,7 @@ class OutgoingBatch:
 
 def prepare(services: Services, run: RunKeys, tasks: Sequence[Candidate], pack: int) -> list[OutgoingBatch]:
     services.address()
-    groups = by_requirements(((each.resolved.task, each) for each in tasks), services.settings)
+    groups = by_requirements(((each.resolved.task, each) for each in tasks), services.settings, pack)
     return [_outgoing(services, run, needs, batch, pack) for needs, batch in groups.items()]
 
 

@@ -131,12 +131,13 @@ def _lost_output(store: Store, submitted: SubmittedTask, note: Note, outputs: li
     present = {found.url: found for found in store.objects(submitted.workdir.prefix)}
     if submitted.workdir.exitcode not in present:
         return "its .exitcode is lost"
-    if flaw := execution_records.flaw_in_success(submitted.workdir, note, present.get):
+    record = present.get(submitted.workdir.record(note.execution))
+    flaw = execution_records.flaw_in_success(bool(record and record.size), present[submitted.workdir.exitcode])
+    if flaw or not record:
         return flaw
-    finished = present[submitted.workdir.record(note.execution)].modified
     for stored in (stored for stored in outputs if not stored.is_directory):
         if not (found := present.get(stored.url) or store.head(stored.url)):
             return "an output is lost"
-        if found.size != stored.size or (found.etag != stored.md5 and found.modified > finished):
+        if found.size != stored.size or (found.etag != stored.md5 and found.modified > record.modified):
             return "an output was overwritten"
     return None

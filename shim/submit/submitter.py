@@ -26,7 +26,9 @@ from shim.track.tracker import Tracker
 def submit(tracker: Tracker, request: Request) -> int:
     """Returns how many tasks it submitted."""
     services, run, handover = tracker.services, tracker.keys, Handover(tracker)
-    by_requirements(((task, None) for task in request.tasks), services.settings)  # refuses a bad one before any upload
+    by_requirements(
+        ((task, None) for task in request.tasks), services.settings, request.pack
+    )  # refuses before any upload
     with _alone(tracker), Claim(tracker.store, run.root, "use") as claim:
         candidates = list(map(Candidate.of, resolve(tracker.store, run, request, claim)))
         while needed := _needed(tracker, handover, candidates):
@@ -52,9 +54,10 @@ def _alone(tracker: Tracker) -> Iterator[None]:
 
 
 def _needed(tracker: Tracker, handover: Handover, candidates: Sequence[Candidate]) -> list[Candidate]:
-    tracker.run_index.refresh()
+    tracker.run_index.read_new_submissions()
     if not any(each.entry.name in tracker.run_index.current for each in candidates):
         return list(candidates)
+    tracker.run_index.refresh()
     unconfirmed = {each.batch for each in tracker.run_index.open() if not each.batch.was_submitted}
     abandoned = {batch for batch in unconfirmed if handover.is_ours_to_resume(batch) and handover.disown(batch)}
     tracker.refresh()

@@ -69,6 +69,8 @@ class Task(Frozen):
     memory: Size | None = None
     disk: Size | None = None
     gpus: int = Field(default=0, ge=0, le=1000)
+    gpu_memory: Size | None = None
+    gpu_capability: float | None = Field(default=None, gt=0, lt=100)
     time: Duration | None = None
     retries: int = Field(default=0, ge=0, le=100)
     submit: SiteKeys = FrozenDict()
@@ -117,6 +119,8 @@ class Task(Frozen):
     def _check_whole(self) -> Self:
         if self.runtime == "docker" and self.container and self.container.kind is not ImageKind.REGISTRY:
             raise ValueError(f"Docker cannot run {self.image}. Use --runtime apptainer, or an image in a registry.")
+        if (self.gpu_memory or self.gpu_capability) and not self.gpus:
+            raise ValueError("a GPU's memory or capability is given, and no GPU is asked for. Add --gpus 1.")
         # What a wildcard brings is known only once the store has been asked.
         refuse_overlap("inputs", [source.name for source in self.inputs if is_named(source) or not may_be_glob(source)])
         refuse_overlap("outputs", [o.pattern for o in self.outputs if not (o.is_glob or o.destination)])

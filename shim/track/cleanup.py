@@ -35,11 +35,13 @@ class Cleanup:
 
     def leave(self, *, wait: bool) -> None:
         """With `wait`, allow for the moment that finished jobs take to leave the queue."""
-        deadline, pause = time.monotonic() + LEAVING_SECONDS + 1, 0.1
+        # A site that limits queries gets at most three more.
+        is_limited = self._tracker.services.settings.poll_floor
+        deadline, pause = time.monotonic() + LEAVING_SECONDS + 1, LEAVING_SECONDS / 2 if is_limited else 0.1
         while (ended := self._ended_batches()) and time.monotonic() < deadline:
             self._tracker.scheduler_view.query(dict.fromkeys(ended, ()))
             self.clear_up()
             if not (wait and self._ended_batches()):
                 return
             time.sleep(pause)
-            pause = min(1, pause * 1.3)
+            pause = max(pause, min(1, pause * 1.3))

@@ -1,6 +1,5 @@
 """Reading what a task's executions left in its work directory."""
 
-from collections.abc import Callable
 from typing import TypeVar
 
 from shim.formats.keys import WorkdirKeys
@@ -64,8 +63,6 @@ def unwritten_note(store: Store, submitted: SubmittedTask) -> Note | None:
     )
 
 
-def flaw_in_success(workdir: WorkdirKeys, note: Note, find: Callable[[str], Object | None]) -> str | None:
+def flaw_in_success(has_record: bool, marker: Object | None) -> str | None:
     """Why a note of success cannot be believed. A marker that is gone is none: a later run may have removed it."""
-    if not ((found := find(workdir.record(note.execution))) and found.size):
-        return "its record is lost"
-    return "its .exitcode is empty" if (found := find(workdir.exitcode)) and not found.size else None
+    return "its record is lost" if not has_record else "its .exitcode is empty" if marker and not marker.size else None

@@ -21,7 +21,11 @@ def finalize(tracker: Tracker) -> None:
     verdicts = {submitted: tracker.verdict(submitted) for submitted in tracker.run_index.open()}
     dead = {submitted: verdict for submitted, verdict in verdicts.items() if verdict.state.is_final}
     conclude(tracker, dead)
-    for batch, verdict in {task.batch: v for task, v in dead.items() if v.cause is Cause.IMAGE}.items():
+    # One worker's failure says nothing about the others.
+    proven = (
+        task for task, verdict in dead.items() if verdict.cause is Cause.IMAGE and tracker.view(task).is_conclusive
+    )
+    for batch, verdict in {task.batch: dead[task] for task in proven}.items():
         _give_up_on_image(tracker, batch, verdict)
 
 

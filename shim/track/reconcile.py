@@ -56,7 +56,10 @@ def reconcile(notes: Sequence[Note], job: JobView, *, has_turn: bool = True, own
     state = State.QUEUED if job.phase is Phase.RUNNING and not has_turn else _STATES[job.phase]
     if state is State.FAILED:
         return Verdict(state, None, job.cause or Cause.LOST, job.reason)
-    return Verdict(state, reason=job.reason or (_requeued(notes) if state is State.QUEUED else None))
+    reason = job.reason or (_requeued(notes) if state is State.QUEUED else None)
+    if job.starts > (job.phase is Phase.RUNNING):
+        reason = f"{reason or ''} Its job has started {'once' if job.starts == 1 else f'{job.starts} times'}.".lstrip()
+    return Verdict(state, reason=reason)
 
 
 def deciding_note(notes: Sequence[Note], owner: str | None = None) -> Note | None:

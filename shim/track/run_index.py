@@ -81,9 +81,7 @@ class RunIndex:
         listed = list(self._store.objects(self.run.index))
         self._forget_withdrawn({found.url: found.etag for found in listed if keys.SUBMISSION in found.url})
         fresh = [found for found in listed if found.url not in self._seen]
-        records = [found for found in fresh if self._name(found).startswith(keys.SUBMISSION)]
-        for found, submission in zip(records, concurrently(self._read, records), strict=True):
-            self.add_submission(found.url, submission, found.modified)
+        self._add_submissions([found for found in fresh if self._name(found).startswith(keys.SUBMISSION)])
         for found in fresh:
             name = self._name(found)
             if name.startswith(keys.NOTE):
@@ -93,6 +91,15 @@ class RunIndex:
                 batch.has_receipt |= name.startswith(keys.RECEIPT)
                 batch.is_cleaned |= name.startswith(keys.CLEANED)
                 self._seen.add(found.url)
+
+    def read_new_submissions(self) -> None:
+        """At a cost that does not grow with the run."""
+        latest = self.run.submission(self.last_number)
+        self._add_submissions(list(self._store.objects(self.run.index + keys.SUBMISSION, after=latest)))
+
+    def _add_submissions(self, listed: list[Object]) -> None:
+        for found, submission in zip(listed, concurrently(self._read, listed), strict=True):
+            self.add_submission(found.url, submission, found.modified)
 
     def _forget_withdrawn(self, etags: dict[str, str]) -> None:
         """A submission that the scheduler refused is deleted, and the next one takes its number."""

@@ -36,6 +36,7 @@ class Tracker:
         self._reasons: dict[str, str] = {}
         self._searched: set[SubmittedTask] = set()
         self._flaws: dict[SubmittedTask, str | None] = {}  # of the successes that were checked
+        self._hosts: dict[SubmittedTask, str] = {}
         self.unwritten: list[Note] = []  # notes that executions died before writing
 
     def refresh(self, *, ask_scheduler: bool = True) -> None:
@@ -93,7 +94,9 @@ class Tracker:
         """At two requests each. A note with a body vouches for its record, so among many those are believed."""
 
         def flaw(submitted: SubmittedTask) -> str | None:
-            return execution_records.flaw_in_success(submitted.workdir, notes[submitted], self.store.head)
+            if record := execution_records.record(self.store, submitted.workdir, notes[submitted].execution):
+                self._hosts[submitted] = record.host  # the scheduler may last have seen an earlier start
+            return execution_records.flaw_in_success(bool(record), self.store.head(submitted.workdir.exitcode))
 
         submitted_tasks = (
             each
@@ -129,7 +132,7 @@ class Tracker:
             reason=(note and self._reasons.get(note.key)) or verdict.reason,
             workdir=submitted.workdir.prefix,
             job=view.id,
-            host=None if verdict.state is State.QUEUED else view.host,
+            host=None if verdict.state is State.QUEUED else self._hosts.get(submitted, view.host),
             since=note.written if note else view.since or submitted.batch.created,
         )
 

@@ -98,7 +98,7 @@ def test_every_process_of_the_task_ends_before_collection(store, submit, schedul
     loop = "while [ -d .. ] && [ $((n += 1)) -lt 3000000 ]; do echo >>log; done"
     job = submit(f"{start} sh -c '{loop}' >/dev/null 2>&1 & sleep 0.2")
     scheduler.finish(process := scheduler.start())
-    writers = [each for each in processes_in(process.scratch) if "log" in " ".join(each.cmdline())]
+    writers = [each for each in processes_in(process.scratch) if "log" in " ".join(each.info["cmdline"] or ())]
     for writer in writers:
         writer.kill()
     assert (writers, len(job.fetch(tmp_path / "got"))) == ([], 1)
@@ -119,7 +119,8 @@ def test_every_process_has_the_whole_grace(submit, scheduler, tmp_path, stop):
 
 @every_shell
 def test_the_command_ignores_no_signal(execute):
-    assert execute(["grep", "SigIgn", "/proc/self/status"]).stdout().split() == ["SigIgn:", "0" * 16]
+    ignored = int(execute(["grep", "SigIgn", "/proc/self/status"]).stdout().split()[1], 16)
+    assert ignored % 2**31 == 0  # those above 31 are the C library's own
 
 
 def test_the_command_ends_with_a_job_that_is_killed(submit, scheduler, tmp_path):

@@ -118,7 +118,8 @@ def test_a_killed_bootstrap_is_lost_with_no_invented_exit_code(run, store, image
     def is_the_bootstrap(process):
         words = process.info["cmdline"] or [""]
         is_one = words[0] == "/bin/sh" and words[2:] == ["shim-plan-0", "0"]
-        with suppress(OSError):
+        with suppress(OSError, psutil.Error):
+            is_one = is_one and process.parent().cmdline() != words  # and not one of its subshells
             return is_one and token in Path(f"/proc/{process.pid}/cwd/shim-plan-0").read_text()
 
     [bootstrap] = filter(is_the_bootstrap, psutil.process_iter(["cmdline"]))

@@ -140,7 +140,7 @@ def test_a_large_run_materialises_late_and_takes_s5cmd_from_the_store(run, proxy
     )
     assert len(eventually(run.ads)) <= 2
     assert [status["state"] for status in parsed(run.ask("status", "--json"))] == ["queued"] * 5
-    assert run.shim("cancel", f"{run.name}/4").returncode == 0
+    assert run.cli("cancel", f"{run.name}/4").returncode == 0
 
     def let_go():
         if run.ads():

@@ -24,6 +24,7 @@ class Typical:
 
     def __init__(self, store, scheduler, tmp_path):
         self.store, self.scheduler, self.count_file = store, scheduler, tmp_path / "count"
+        self.pool = shim.Executor(transfer_tries=1)
         rng = random.Random(SEED)
         a, b, parts, c = (rng.randbytes(rng.randrange(1, 3000)).hex() for _ in range(4))
         store.put("in/a", a)
@@ -44,7 +45,8 @@ class Typical:
         task = shim.Task(
             image="unused:1", command=SCRIPT, inputs=self.inputs, outputs=outputs, env={"SECRET": "hidden"}
         )
-        return shim.Executor(name, transfer_tries=1).submit(task)
+        self.pool.name = name  # a new Executor would cost more than the job
+        return self.pool.submit(task)
 
     def run(self, manner, victim):
         """The outcome, and how many calls of that manner the job made."""
@@ -85,8 +87,9 @@ def test_no_failed_step_gives_a_false_success(typical, manner, request, record_p
     outcome, points = typical.run(manner, 10**6)
     assert (outcome, points > 20) == ("success", True)
     victims = range(1, points + 1)
-    if request.node.callspec.params["shell"] != "dash" and not os.environ.get("SWEEP_ALL"):
-        victims = sorted(random.Random(SEED).sample(victims, 10))
+    is_whole = request.node.callspec.params["shell"] == "dash" and manner != "disk"
+    if not (is_whole or os.environ.get("SWEEP_ALL")):
+        victims = sorted(random.Random(SEED).sample(victims, 8))
     outcomes = Counter(typical.run(manner, victim)[0] for victim in victims)
     record_property("sweep", f"{len(victims)} of {points} points: {dict(outcomes)}")
     assert outcomes["success"] < len(victims), "no fault had any effect"

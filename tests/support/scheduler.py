@@ -113,4 +113,8 @@ class ScriptedScheduler:
 
 def processes_in(directory):
     """A job's, wherever in the tree of processes they are."""
-    return [each for each in psutil.process_iter(["cwd"]) if Path(each.info["cwd"] or "/").is_relative_to(directory)]
+    return [
+        each
+        for each in psutil.process_iter(["cwd", "cmdline"])
+        if Path(each.info["cwd"] or "/").is_relative_to(directory)
+    ]

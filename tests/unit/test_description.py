@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from shim import InvalidInputError, Task, logs
 from shim.backends.condor import ads, machines
+from shim.backends.condor.holds import meaning_of
 from shim.job.directory import SOURCES
 from shim.job.exits import Exit
 from shim.job.requirements import requirements_of
@@ -72,6 +73,11 @@ def test_plain_variables_become_a_key_unless_they_would_steer_the_bootstrap():
         (held(3, Exit.STORE_AFTER.value) | {"EnteredCurrentStatus": 2**40}, "leave"),  # still backing off
         (held(47), "remove"),
         (held(26, reason="site policy"), "remove"),
+        (held(21, 0, "Job failed to complete in 72 hrs", kind="StartdHeldJob"), "remove"),
+        (held(21, 103, kind="StartdHeldJob"), "remove"),
+        (held(26, reason="Job has gone over its Memory limit", kind="SystemPolicy", times=3), "release"),
+        (held(19, kind="HookPrepareJobFailure", times=3) | {"NumShadowStarts": 3}, "release"),
+        (held(6, kind="FailedToCreateProcess", times=4) | {"NumShadowStarts": 4}, "remove"),
         (held(1, kind="UserRequest"), "leave"),
         (held(1, 102, kind="UserRequest"), "leave"),
         (held(16, kind="SpoolingInput") | {"EnteredCurrentStatus": 2**40}, "leave"),
@@ -193,3 +199,57 @@ def test_logs_mask_secrets(capsys, monkeypatch, log_format):
     logs.log.info("the key is hunter2-canary", session_token="another-canary")
     said = capsys.readouterr().err
     assert ("canary" in said, "the key is ***" in said, said.startswith("{")) == (False, True, log_format == "json")
+
+
+@pytest.mark.parametrize(
+    ("code", "subcode", "reason", "meaning"),
+    [
+        (21, 0, "Job failed to complete in 72 hrs", "time"),
+        (21, 0, "Job exceeded 20 hours of run time", "time"),
+        (26, 0, "memory usage exceeded request_memory", "memory"),
+        (26, 0, "disk usage exceeded request_disk", "disk"),
+        (21, 101, "cpu usage exceeded request_cpus", "other"),
+        (34, 0, "", "memory"),
+        (1, 0, "disk swap at noon", "person"),
+        (19, 0, "", "worker"),
+    ],
+)
+def test_the_policy_and_the_launcher_read_a_hold_alike(code, subcode, reason, meaning):
+    assert evaluate("MY.ShimHold", held(code, subcode, reason)) == meaning_of(code, subcode, reason) == meaning
+
+
+@pytest.mark.parametrize(
+    ("code", "completions", "starts", "leaves"),
+    [(255, 3, 3, False), (255, 4, 4, True), (255, 4, 5, False), (88, 1, 1, False), (0, 1, 1, True), (85, 1, 1, True)],
+)
+def test_what_may_be_a_workers_fault_is_retried_and_an_eviction_buys_one_more_try(code, completions, starts, leaves):
+    job = {"ExitCode": code, "NumJobCompletions": completions, "NumShadowStarts": starts}
+    assert evaluate("on_exit_remove", job) is leaves
+
+
+def test_a_disconnected_worker_does_not_look_well():
+    ad = {"ClusterId": 1, "ProcId": 0, "JobStatus": 2, "JobDisconnectedDate": 1000, "JobLeaseDuration": 2400}
+    assert ads.queued_view(ad, "s").reason.startswith("Disconnected")
+
+
+def test_profiles_derive_keys_from_time_and_gpus():
+    assert [keys({"profile": "ospool"}, time=t)["+JobDurationCategory"] for t in ("20h", "30h")] == [
+        '"Medium"',
+        '"Long"',
+    ]
+    assert [keys({"profile": "chtc"}, gpus=n).get("+WantGPULab") for n in (0, 1)] == [None, "true"]
+    site = {"rules": [{"submit": {"+RequestRuntime": "{{seconds}}"}}]}
+    assert [keys(site, time=t).get("+RequestRuntime") for t in ("1h", None)] == ["3600", None]
+
+
+def test_a_gpus_memory_and_capability_become_keys():
+    found = keys(gpus=1, gpu_memory="16G", gpu_capability=8)
+    assert (found["gpus_minimum_memory"], found["gpus_minimum_capability"]) == ("16384M", "8.0")
+    with pytest.raises(InvalidInputError, match="--gpus 1"):
+        keys(gpu_memory="16G")
+
+
+def test_an_image_file_counts_in_the_default_disk(tmp_path):
+    with (sif := tmp_path / "big.sif").open("wb") as file:
+        file.truncate(3 * 2**30)
+    assert evaluate("request_disk", {}, image=str(sif)) == 5 * 2**20

@@ -10,9 +10,11 @@ import pytest
 import shim
 from shim.backends.protocol import JobView, Phase
 from shim.formats.notes import Note
+from shim.formats.records import Record
 from shim.settings import load_settings
 from shim.store.client import Object, Store
 from shim.store.credentials import scope_policy, worker_endpoint
+from tests.support.proxy import refuse
 
 
 def many(count, **fields):
@@ -60,7 +62,9 @@ def test_vanished_jobs_are_settled_in_a_bounded_number_of_queries(store, schedul
     token = scheduler.submitted[0].token
     notes = (Note(token, index, f"{token}-1", shim.State.SUCCEEDED, None, 0) for index in range(997))
     listed = [Object(f"{store.url}runs/r/.shim/{note.key}", 9, "", 1) for note in notes]
-    store.put(f"runs/r/t996/.shim/{token}-1/record.json", "{}")
+    record = dict.fromkeys(Record.model_fields, 0) | {"format": 1, "state": "succeeded", "cause": None}
+    record |= dict.fromkeys(["token", "execution", "host", "failed_host", "staging"], "")
+    store.put(f"runs/r/t996/.shim/{token}-1/record.json", json.dumps(record))
     objects = Store.objects
     monkeypatch.setattr(Store, "objects", lambda self, prefix: iter([*objects(self, prefix), *listed]))
     scheduler.queue, scheduler.down, scheduler.calls = {}, {"history"}, []
@@ -91,7 +95,9 @@ def test_a_tables_inputs_are_found_by_one_listing(store, proxy, scheduler):
 def test_keys_that_no_directory_can_hold_are_refused(store, submit, scheduler, monkeypatch, keys, complaint):
     objects = Store.objects
     listed = [Object(store.url + key, 1, "", 1) for key in keys]
-    monkeypatch.setattr(Store, "objects", lambda self, p: iter(listed) if p == f"{store.url}p/" else objects(self, p))
+    monkeypatch.setattr(
+        Store, "objects", lambda self, p, **span: iter(listed) if p == f"{store.url}p/" else objects(self, p, **span)
+    )
     with pytest.raises(shim.InvalidInputError, match=complaint):
         submit("true", inputs=[f"{store.url}p/"])
     assert scheduler.submitted == []
@@ -221,3 +227,34 @@ def test_a_local_input_that_is_too_deep_is_refused(submit, tmp_path):
             submit("true", inputs=[tmp_path / "d"])
     finally:
         subprocess.run(["rm", "-r", tmp_path / "d"], check=True)  # it is too deep for pytest as well
+
+
+def test_submitting_in_a_loop_lists_no_more_as_the_run_grows(store, proxy, scheduler):
+    pool = shim.Executor("r")
+    for task in many(30):
+        pool.submit(task)
+    *_, early, late = (request.sent for request in proxy.seen("GET", r"list-type=2.*\.shim"))
+    assert late <= early < 1000
+
+
+def test_a_store_with_no_bulk_delete_gets_single_ones(store, proxy, submit):
+    proxy.on("POST", "delete", refuse(501, "NotImplemented"))
+    store.put("w/.exitcode", "0")
+    submit("true", workdir=f"{store.url}w")
+    assert store.keys("w/") == []
+
+
+def test_a_polling_floor_spares_the_schedd(store, scheduler):
+    pool = shim.Executor("r", poll_floor="60s")
+    pool.map(many(1))
+    for _ in range(5):
+        pool.poll()
+    assert "poll" not in scheduler.calls
+
+
+def test_retry_starts_above_the_memory_that_was_not_enough(submit, scheduler):
+    job = submit("true", memory="128M")
+    scheduler.leave((scheduler.submitted[0].token, 0), JobView(Phase.ENDED, cause=shim.Cause.MEMORY))
+    job.wait(30)
+    shim.Executor().open("r").retry()
+    assert [jobs.needs.memory_steps for jobs in scheduler.submitted] == [(128, 256, 512), (1024, 2048, 4096)]

@@ -46,8 +46,8 @@ class MemoryStore:
     def head(self, url):
         return self.heads.get(url)
 
-    def objects(self, prefix):
-        return iter([self.heads[url] for url in sorted(self.heads) if url.startswith(prefix)])
+    def objects(self, prefix, after=""):
+        return iter([self.heads[url] for url in sorted(self.heads) if url.startswith(prefix) and url > after])
 
     def folders(self, prefix):
         return []

@@ -1,31 +1,40 @@
 """Job ads in plain words. Pure: the policy has already decided what happens to each job."""
 
 import re
+import time
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from shim.backends.condor.policy import BY_A_PERSON, DISK_SUBCODE, MEMORY_SUBCODE, Hold
+from shim.backends.condor.holds import Hold, Meaning, meaning_of
+from shim.backends.condor.policy import MACHINES_REMEMBERED
 from shim.backends.protocol import JobView, Phase
 from shim.formats.states import Cause
-from shim.job.exits import RUN_AGAIN_LATER, explain_exit
+from shim.job.exits import HOPELESS, MAY_BE_THE_WORKERS, explain_exit
 from shim.task.units import MIB, format_size
 
 Ad = Mapping[str, Any]
 IDLE, REMOVED, HELD = 1, 3, 5
+_NO_SPACE = "no space left"
+_CAUSES = {Meaning.MEMORY: Cause.MEMORY, Meaning.DISK: Cause.DISK, Meaning.TIME: Cause.TIMEOUT}
 
-_COMMON = ["ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus", "LastRemoteHost", "MemoryProvisioned"]
+_MACHINES = [f"MachineAttrMachine{number}" for number in range(MACHINES_REMEMBERED)]
+_COMMON = [
+    *("ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus", "LastRemoteHost", "MemoryProvisioned"),
+    *("NumShadowStarts", "ExitCode", *_MACHINES),
+]
 _LAST_HOLD = ["LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"]
 QUEUE_ATTRIBUTES = [
     *_COMMON,
     *_LAST_HOLD,
     *("ShimToken", "RemoteHost", "HoldReason", "HoldReasonCode", "HoldReasonSubCode", "RequestMemory"),
     *("JobMaterializeNextProcId", "JobMaterializePaused", "JobMaterializePauseReason"),
-    *("ShimCanGrow", "ShimWorthRetrying"),
+    *("ShimCanGrow", "ShimWorthRetrying", "JobDisconnectedDate", "JobLeaseDuration", "LastJobLeaseRenewal"),
 ]
 HISTORY_ATTRIBUTES = [
     *_COMMON,
     *_LAST_HOLD,
-    *("LastJobStatus", "RemoveReason", "NumShadowStarts", "ExitBySignal", "ExitCode", "ExitSignal"),
+    *("LastJobStatus", "RemoveReason", "ExitBySignal", "ExitSignal"),
 ]
 
 
@@ -35,7 +44,7 @@ def queued_view(ad: Ad, schedd: str | None, stderr: str = "") -> JobView:
     if ad["JobStatus"] in (IDLE, HELD):
         return _view(Phase.IDLE, ad, schedd, None, _requeued(ad))
     # A removed job runs on until its grace period ends, and may yet finish.
-    return _view(Phase.RUNNING, ad, schedd, None, "Being removed." if ad["JobStatus"] == REMOVED else None)
+    return _view(Phase.RUNNING, ad, schedd, None, "Being removed." if ad["JobStatus"] == REMOVED else _running(ad))
 
 
 def is_start_loop(ad: Ad) -> bool:
@@ -48,24 +57,55 @@ def ended_view(ad: Ad, schedd: str | None, stderr: str, complaint: str | None) -
     if is_start_loop(ad):
         said = f"The worker said: {_tidied(complaint)}" if complaint else "The worker gave no reason."
         cause = Cause.IMAGE if re.search("singularity|apptainer|docker|image", said, re.I) else Cause.LOST
+        cause = Cause.DISK if _NO_SPACE in said.lower() else cause
         reason = f"Started {ad.get('NumShadowStarts')} times and never finished, so it was stopped. {said}"
     elif _removed_by_shim(ad):
         cause, reason = _explain_hold(ad, "LastHoldReason", stderr)
     elif ad["JobStatus"] == REMOVED and "SYSTEM_" in removal:
-        cause, reason = Cause.LOST, f"The site removed the job: {removal}"
+        cause = _CAUSES.get(meaning_of(Hold.SYSTEM_POLICY, 0, removal), Cause.LOST)
+        reason = f"The site removed the job: {removal}"
     elif ad["JobStatus"] == REMOVED:
         return _view(Phase.REMOVED, ad, schedd, None, f"Removed from the queue {removal}".strip() + ".")
     elif ad.get("ExitBySignal"):
         cause, reason = Cause.LOST, f"The job was killed by signal {ad.get('ExitSignal')} and left no result."
     else:
         cause, reason = explain_exit(ad.get("ExitCode", 0), stderr)
-    return _view(Phase.ENDED, ad, schedd, cause, reason)
+    view = _view(Phase.ENDED, ad, schedd, cause, reason)
+    machines = tuple(dict.fromkeys(ad[name] for name in _MACHINES if name in ad))
+    # The registry's own answer, or the same trouble on several machines.
+    is_registrys = ad.get("LastJobStatus") == HELD and _meaning(ad, "LastHoldReason") is Meaning.IMAGE
+    is_conclusive = len(machines) > 1 or (is_registrys and bool(re.search(HOPELESS, reason, re.I)))
+    return replace(view, failed_on=machines if view.failed_on else (), is_conclusive=is_conclusive)
 
 
 def _view(phase: Phase, ad: Ad, schedd: str | None, cause: Cause | None, reason: str | None) -> JobView:
     slot = ad.get("RemoteHost") or ad.get("LastRemoteHost")
     job_id = f"{schedd}#{ad['ClusterId']}.{ad['ProcId']}"
-    return JobView(phase, job_id, slot and slot.rpartition("@")[2], ad.get("EnteredCurrentStatus"), cause, reason)
+    host, starts = slot and slot.rpartition("@")[2], ad.get("NumShadowStarts", 0)
+    # The present start of a running job has already taken the first place.
+    blamed = ad.get(_MACHINES[phase is Phase.RUNNING]) if _worker_trouble(ad) else None
+    return JobView(
+        phase, job_id, host, ad.get("EnteredCurrentStatus"), cause, reason, starts, (blamed,) if blamed else ()
+    )
+
+
+def _meaning(ad: Ad, hold: str) -> Meaning:
+    return meaning_of(ad.get(f"{hold}Code", 0), ad.get(f"{hold}SubCode", 0), ad.get(hold, ""))
+
+
+def _worker_trouble(ad: Ad) -> str | None:
+    if ad.get("ExitCode") in MAY_BE_THE_WORKERS:
+        return f"the job exited {ad['ExitCode']}"
+    is_held_by_worker = _meaning(ad, "LastHoldReason") is Meaning.WORKER
+    return _tidied(ad.get("LastHoldReason", "")).rstrip(".") if is_held_by_worker else None
+
+
+def _running(ad: Ad) -> str | None:
+    if since := ad.get("JobDisconnectedDate"):
+        ends = ad.get("LastJobLeaseRenewal", since) + ad.get("JobLeaseDuration", 0)
+        until = time.strftime("%H:%M", time.localtime(ends))
+        return f"Disconnected from its worker. HTCondor waits until {until}, and then starts it elsewhere."
+    return None
 
 
 def _removed_by_shim(ad: Ad) -> bool:
@@ -73,7 +113,7 @@ def _removed_by_shim(ad: Ad) -> bool:
 
 
 def _held(ad: Ad, stderr: str) -> str:
-    if ad.get("HoldReasonCode") in BY_A_PERSON:
+    if _meaning(ad, "HoldReason") is Meaning.PERSON:
         job = f"{ad['ClusterId']}.{ad['ProcId']}"
         return f'Held by a person: "{ad.get("HoldReason")}". Left alone; `condor_release {job}` lets it go on.'
     cause, reason = _explain_hold(ad, "HoldReason", stderr)
@@ -83,28 +123,34 @@ def _held(ad: Ad, stderr: str) -> str:
 
 
 def _requeued(ad: Ad) -> str | None:
-    if "LastHoldReasonCode" in ad and _explain_hold(ad, "LastHoldReason", "")[0] is Cause.MEMORY:
+    if trouble := _worker_trouble(ad):
+        return (
+            f"Could not start on {ad.get(_MACHINES[0], 'its worker')} ({trouble}). Trying again, elsewhere if it can."
+        )
+    if _meaning(ad, "LastHoldReason") is Meaning.MEMORY:
         return f"Ran out of memory. Retrying with {format_size(ad.get('RequestMemory', 0) * MIB)}."
     return None
 
 
 def _explain_hold(ad: Ad, hold: str, stderr: str) -> tuple[Cause, str]:
-    said, code, subcode = _tidied(ad.get(hold, "")), ad.get(f"{hold}Code"), ad.get(f"{hold}SubCode", 0)
-    if code == Hold.JOB_POLICY and subcode in RUN_AGAIN_LATER:
-        return explain_exit(subcode, stderr)
-    if code in (Hold.DOCKER_IMAGE, Hold.APPTAINER_TEST, Hold.CANNOT_EXECUTE):
-        return Cause.IMAGE, f"The image cannot be used: {said}"
-    if code in (Hold.INPUT_TRANSFER, Hold.OUTPUT_TRANSFER, Hold.SPOOLING):
-        cause = Cause.IMAGE if ".sif" in said else Cause.INPUT
-        return cause, f"HTCondor cannot move the job's own files: {said}"
-    if subcode == DISK_SUBCODE or re.search(r"\bdisk\b", said, re.I):
-        return Cause.DISK, f"Ran out of disk. Ask for more with --disk. HTCondor said: {said}"
-    if subcode == MEMORY_SUBCODE or code == Hold.OUT_OF_RESOURCES or "memory" in said.lower():
-        limit = f" at {format_size(ad['MemoryProvisioned'] * MIB)}" if "MemoryProvisioned" in ad else ""
-        return Cause.MEMORY, f"Ran out of memory{limit}. Ask for more with --memory."
-    if code in (Hold.JOB_DURATION, Hold.EXECUTE_DURATION):
-        return Cause.TIMEOUT, f"Ran for too long: {said}"
-    return Cause.LOST, f"HTCondor held the job (code {code}): {said}"
+    said = _tidied(ad.get(hold, ""))
+    match Meaning.DISK if _NO_SPACE in said.lower() else _meaning(ad, hold):
+        case Meaning.STORE:
+            return explain_exit(ad[f"{hold}SubCode"], stderr)
+        case Meaning.IMAGE:
+            return Cause.IMAGE, f"The image cannot be used: {said}"
+        case Meaning.WORKER:
+            return Cause.IMAGE, f"The worker could not start the container: {said}"
+        case Meaning.TRANSFER | Meaning.SPOOLING:
+            return Cause.IMAGE if ".sif" in said else Cause.INPUT, f"HTCondor cannot move the job's own files: {said}"
+        case Meaning.DISK:
+            return Cause.DISK, f"Ran out of disk. Ask for more with --disk. HTCondor said: {said}"
+        case Meaning.MEMORY:
+            limit = f" at {format_size(ad['MemoryProvisioned'] * MIB)}" if "MemoryProvisioned" in ad else ""
+            return Cause.MEMORY, f"Ran out of memory{limit}. Ask for more with --memory."
+        case Meaning.TIME:
+            return Cause.TIMEOUT, f"Stopped at the site's time limit. Split the task, or ask for a longer class: {said}"
+    return Cause.LOST, f"HTCondor held the job (code {ad.get(f'{hold}Code')}): {said}"
 
 
 def _tidied(said: str) -> str:

@@ -18,6 +18,7 @@ from filelock import FileLock
 
 Ad = dict[str, Any]
 _COMPLAINTS = ("Reason", "Message", "ErrorMsg")  # of evictions, shadow exceptions and starter errors
+_HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
 _SIZES = ("Cpus", "Memory", "Disk", "GPUs")
 
 
@@ -64,14 +65,17 @@ class Agent:
         is_here = location["Machine"].lower() == htcondor2.param["FULL_HOSTNAME"].lower()
         return {"name": location["Name"], "pool": self._pool, "is_here": is_here}
 
-    def submit(self, description: str, count: int, spool: bool, lock: str, keys: str) -> list[str]:
+    def submit(self, description: str, count: int, spool: bool, is_here: bool, lock: str, keys: str) -> list[str]:
         """Returns HTCondor's warnings. The lock keeps a later launcher from looking for these jobs too early."""
         with FileLock(lock), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             if not Path(keys).exists():
                 raise LookupError("another launcher has taken this batch over")
-            schedd = self._schedd()
-            result = schedd.submit(htcondor2.Submit(description), count=count, spool=spool)
+            schedd, keys_of_job = self._schedd(), htcondor2.Submit(description)
+            # The site's step for Kerberos or tokens, as condor_submit takes it. It works only on the schedd's host.
+            if is_here and (url := keys_of_job.issue_credentials()):
+                raise PermissionError(f"the site needs a credential from you. Visit {url} and submit again")
+            result = schedd.submit(keys_of_job, count=count, spool=spool)
             if spool:
                 try:
                     schedd.spool(result)
@@ -107,6 +111,27 @@ class Agent:
             machine.update({size: machine.get(f"TotalSlot{size}", 0) for size in _SIZES})
             counts["fitting"] += job.symmetricMatch(machine)
         return _plain(job, attributes) | counts
+
+    def logged_endings(self, log: str, jobs: list[int]) -> list[Ad]:
+        """For those of the jobs that have left the queue, as much of their history ads as the event log tells."""
+        kinds = htcondor2.JobEventType
+        ads: dict[int, Ad] = {job: {"ProcId": job, "NumShadowStarts": 0} for job in jobs}
+        for event in htcondor2.JobEventLog(log).events(stop_after=0):
+            if (ad := ads.get(event.proc)) is None:
+                continue
+            ad.update(ClusterId=event.cluster, EnteredCurrentStatus=event.timestamp)
+            if event.type == kinds.EXECUTE:
+                ad.update(NumShadowStarts=ad["NumShadowStarts"] + 1, LastRemoteHost=event.get("SlotName"))
+            elif event.type == kinds.JOB_HELD:
+                ad.update({f"Last{name}": event[name] for name in _HOLD if name in event}, LastJobStatus=5)
+            elif event.type == kinds.JOB_RELEASED:
+                ad.update(LastJobStatus=1)
+            elif event.type == kinds.JOB_ABORTED:
+                ad.update(JobStatus=3, RemoveReason=event.get("Reason", ""))
+            elif event.type == kinds.JOB_TERMINATED:
+                ad.update(JobStatus=4, ExitBySignal=not event["TerminatedNormally"])
+                ad.update(ExitCode=event.get("ReturnValue", 0), ExitSignal=event.get("TerminatedBySignal"))
+        return [ad for ad in ads.values() if "JobStatus" in ad]
 
     def last_complaint(self, log: str, job: int) -> str | None:
         """What a worker last said of a job. Removing the job blanks this in its ad, but not in the event log."""

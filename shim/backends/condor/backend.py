@@ -7,16 +7,17 @@ from functools import cached_property
 from typing import Any
 
 from shim.backends.condor import ads, machines
-from shim.backends.condor.connection import Connection
+from shim.backends.condor.connection import Connection, SilentError
 from shim.backends.condor.description import EVENT_LOG, describe
 from shim.backends.condor.mounts import mount_keys
 from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase
-from shim.errors import SchedulerError
+from shim.errors import InvalidInputError, SchedulerError
 from shim.formats.keys import RunKeys
 from shim.job.directory import StateDirectory
 from shim.job.requirements import JobRequirements
 from shim.logs import log
 from shim.settings import Settings
+from shim.task.units import format_duration
 
 FIRST_CONTACT_SECONDS = 6
 SUBMIT_PATIENCE = 10  # times the timeout of other calls: spooling copies the image
@@ -43,7 +44,7 @@ class CondorBackend:
     @cached_property
     def _schedd(self) -> ads.Ad:
         try:
-            found: ads.Ad = self._connection.call("locate", FIRST_CONTACT_SECONDS)
+            found = self._locate()
         except SchedulerError as error:
             raise SchedulerError(
                 f"Cannot reach an HTCondor schedd ({str(error).rstrip('.')}). "
@@ -51,6 +52,17 @@ class CondorBackend:
             ) from None
         self._name = found["name"]
         return found
+
+    def _locate(self) -> ads.Ad:
+        """A refused connection fails at once. A schedd that is silent may only be busy."""
+        patience = self._settings.schedd_timeout
+        try:
+            return dict(self._connection.call("locate", min(patience, FIRST_CONTACT_SECONDS)))
+        except SilentError:
+            if patience <= FIRST_CONTACT_SECONDS:
+                raise
+        log.info(f"The schedd is slow to answer. Waiting up to {format_duration(patience)} more.")
+        return dict(self._connection.call("locate", patience))
 
     @cached_property
     def _machines(self) -> list[ads.Ad]:
@@ -65,7 +77,14 @@ class CondorBackend:
         return Address(self._schedd["name"], self._schedd["pool"])
 
     def admit(self, needs: JobRequirements) -> JobRequirements:
-        return machines.admit(needs, self._machines, self._settings)
+        was_known = "_machines" in vars(self)
+        try:
+            return machines.admit(needs, self._machines, self._settings)
+        except InvalidInputError:
+            if not was_known:
+                raise
+        del self._machines  # the pool may have grown since
+        return self.admit(needs)
 
     def submit(self, jobs: JobSet) -> None:
         settings, directory = self._settings, self._state.jobs(jobs.token)
@@ -79,6 +98,7 @@ class CondorBackend:
                 description=describe(jobs, settings, spool=spool),
                 count=jobs.count,
                 spool=spool,
+                is_here=self._schedd["is_here"],
                 lock=str(directory.lock),
                 keys=str(directory.keys),
             )
@@ -108,6 +128,9 @@ class CondorBackend:
             "history", constraint=_tagged(token, jobs), attributes=ads.HISTORY_ATTRIBUTES, most=len(jobs)
         )
         directory, complaint = self._state.jobs(token), None
+        forgotten = set(jobs).difference(ad["ProcId"] for ad in found)
+        if forgotten and (directory.path / EVENT_LOG).exists():  # a busy schedd's history is short
+            found += self._call("logged_endings", log=str(directory.path / EVENT_LOG), jobs=sorted(forgotten))
         looping = next((ad["ProcId"] for ad in found if ads.is_start_loop(ad)), None)
         if looping is not None and (directory.path / EVENT_LOG).exists():
             complaint = self._call("last_complaint", log=str(directory.path / EVENT_LOG), job=looping)

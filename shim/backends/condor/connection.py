@@ -13,6 +13,10 @@ from typing import Any
 from shim.errors import SchedulerError
 
 
+class SilentError(SchedulerError):
+    """The call ran out of time."""
+
+
 class Connection:
     def __init__(self, schedd: str | None, pool: str | None) -> None:
         if not find_spec("htcondor2"):
@@ -49,10 +53,9 @@ class Connection:
                 self._hang_up()  # or the next call would read this one's reply
                 raise
             if not line.endswith("\n"):
-                timed_out = self._agent.wait() == -signal.SIGALRM
-                raise SchedulerError(
-                    f"no answer in {seconds} s" if timed_out else "the bindings cannot start; check CONDOR_CONFIG"
-                )
+                if self._agent.wait() == -signal.SIGALRM:
+                    raise SilentError(f"no answer in {seconds} s")
+                raise SchedulerError("the bindings cannot start; check CONDOR_CONFIG")
         reply = json.loads(line)
         if "error" in reply:
             raise SchedulerError(reply["error"])

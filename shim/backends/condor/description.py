@@ -43,6 +43,8 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
             "transfer_output_files": '""',
             "request_cpus": str(needs.cpus),
             **({"request_gpus": str(needs.gpus)} if needs.gpus else {}),
+            **({"gpus_minimum_memory": f"{needs.gpu_memory}M"} if needs.gpu_memory else {}),
+            **({"gpus_minimum_capability": f"{needs.gpu_capability:.1f}"} if needs.gpu_capability else {}),
             **resource_keys(jobs),
             "want_graceful_removal": "true",
             "job_max_vacate_time": str(VACATE_SECONDS),

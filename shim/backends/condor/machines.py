@@ -38,6 +38,7 @@ def admit(needs: JobRequirements, machines: Sequence[Ad], settings: Settings) ->
         raise InvalidInputError(f"{shortage}, {_ANYWAY}")
     if needs.scratch_to_mount and max(map(_version, able)) < SCRATCH_SINCE:
         needs = _with_scratch_by_bind(needs, able, settings)
+    needs = replace(needs, machines=len({machine.get("Machine") for machine in able}))
     return needs.capped(int(max(machine.get("TotalSlotMemory", 0) for machine in able)))
 
 

@@ -1,35 +1,17 @@
 """Retry policy as ClassAd expressions, so that the schedd applies it while the user is logged out."""
 
 from collections.abc import Iterable
-from enum import IntEnum
 
+from shim.backends.condor.holds import Meaning, as_list, is_among, meaning_expression
 from shim.backends.protocol import JobSet
-from shim.job.exits import HOPELESS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, STAGING_ALLOWANCE
+from shim.job.exits import HOPELESS, MAY_BE_THE_WORKERS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, STAGING_ALLOWANCE
 from shim.settings import Settings
 
-
-class Hold(IntEnum):
-    USER = 1
-    JOB_POLICY = 3
-    CANNOT_EXECUTE = 6
-    OUTPUT_TRANSFER = 12
-    INPUT_TRANSFER = 13
-    SUBMITTED_HELD = 15
-    SPOOLING = 16
-    WORKER_POLICY = 21
-    OUT_OF_RESOURCES = 34
-    DOCKER_IMAGE = 35
-    APPTAINER_TEST = 45
-    JOB_DURATION = 46
-    EXECUTE_DURATION = 47
-
-
-BY_A_PERSON = (Hold.USER, Hold.SUBMITTED_HELD)
-MEMORY_SUBCODE = 102
-DISK_SUBCODE = 104
+MACHINES_REMEMBERED = 4
 MAX_FAILED_STARTS = 3
 MAX_BRIEF_STARTS = 10
 MAX_STARTS = 100
+_BY_A_WORKER = ("JobOutOfResources", "StartdHeldJob")
 
 # HTCondor requeues a job whose container cannot start, for ever. Only version 25 counts the cause.
 _FRUITLESS_STARTS = "(NumShadowStarts ?: 0) - (NumJobCompletions ?: 0) - (NumHolds ?: 0)"
@@ -39,80 +21,93 @@ _STARTED_TOO_OFTEN = (
 _STARTS_ARE_BRIEF = f"{_FRUITLESS_STARTS} >= {MAX_BRIEF_STARTS} && RemoteWallClockTime < 30 * NumShadowStarts"
 
 
-def _set(values: Iterable[int]) -> str:
-    return "{" + ", ".join(str(int(value)) for value in values) + "}"
-
-
 def _holds(*reasons: str) -> str:
     return "(" + " + ".join(f"(NumHoldsByReason.{reason} ?: 0)" for reason in reasons) + ")"
-
-
-def _is_for_resources(hold: str) -> str:
-    return f"member({hold}Code ?: 0, {_set([Hold.WORKER_POLICY, Hold.OUT_OF_RESOURCES])})"
-
-
-def _short_of_disk(hold: str) -> str:
-    return f"{_is_for_resources(hold)} && {hold}SubCode =?= {DISK_SUBCODE}"
-
-
-def _short_of_memory(hold: str) -> str:
-    # Before HTCondor 25, a hold for memory has no subcode.
-    return f"{_is_for_resources(hold)} && {hold}SubCode =!= {DISK_SUBCODE}"
 
 
 def _growing(steps: list[int], was_short: str, provisioned: str) -> str:
     """A request that climbs a step when the last hold was for want of it, and otherwise keeps what it had."""
     if len(steps) == 1:
         return str(steps[0])
-    step = f"{_set(steps)}[min({{{len(steps) - 1}, ShimResourceHolds}})]"
+    step = f"{as_list(steps)}[min({{{len(steps) - 1}, ShimResourceHolds}})]"
     return f"ifThenElse({was_short}, {step}, max({{{steps[0]}, min({{{step}, {provisioned} ?: 0}})}}))"
 
 
 def resource_keys(jobs: JobSet) -> dict[str, str]:
     memory, disk = list(jobs.needs.memory_steps), [1024 * mib for mib in jobs.needs.disk_steps]
     return {
-        "request_memory": _growing(memory, _short_of_memory("LastHoldReason"), "MemoryProvisioned"),
-        "request_disk": _growing(disk, _short_of_disk("LastHoldReason"), "DiskProvisioned"),
+        "request_memory": _growing(memory, f'ShimLastHold == "{Meaning.MEMORY}"', "MemoryProvisioned"),
+        "request_disk": _growing(disk, f'ShimLastHold == "{Meaning.DISK}"', "DiskProvisioned"),
     }
 
 
 def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     can_grow = (
-        f"{_short_of_memory('HoldReason')} && ShimResourceHolds < {len(jobs.needs.memory_steps)}"
-        f" || {_short_of_disk('HoldReason')} && ShimResourceHolds < {len(jobs.needs.disk_steps)}"
+        f"{_held_for(Meaning.MEMORY)} && ShimResourceHolds < {len(jobs.needs.memory_steps)}"
+        f" || {_held_for(Meaning.DISK)} && ShimResourceHolds < {len(jobs.needs.disk_steps)}"
     )
-    may_pass = _set([Hold.OUTPUT_TRANSFER, Hold.INPUT_TRANSFER, Hold.DOCKER_IMAGE, Hold.APPTAINER_TEST])
     worth_retrying = (
-        f'(member(HoldReasonCode, {may_pass}) && !regexp("{HOPELESS}", HoldReason, "i")'
-        f" || HoldReasonCode == {Hold.JOB_POLICY} && member(HoldReasonSubCode ?: 0, {_set(RUN_AGAIN_LATER)}))"
-        f" && ShimPassingHolds <= {settings.hold_retries}"
+        f'({_held_for(Meaning.TRANSFER, Meaning.IMAGE)} && !regexp("{HOPELESS}", HoldReason, "i")'
+        f" || {_held_for(Meaning.STORE)}) && ShimPassingHolds <= {settings.hold_retries}"
     )
     asked_for = _holds("UserRequest", "SubmittedOnHold", "SpoolingInput")
-    held_for = "time() - EnteredCurrentStatus"
-    backed_off = f"{held_for} >= {settings.hold_backoff} * pow(2, ShimPassingHolds - 1)"
-    left_alone = (
-        f"member(HoldReasonCode, {_set(BY_A_PERSON)}) || HoldReasonCode == {Hold.SPOOLING} && {held_for} < 3600"
-    )
+    held_seconds = "time() - EnteredCurrentStatus"
+    backed_off = f"{held_seconds} >= {settings.hold_backoff} * pow(2, ShimPassingHolds - 1)"
+    left_alone = f"{_held_for(Meaning.PERSON)} || {_held_for(Meaning.SPOOLING)} && {held_seconds} < 3600"
+    # A job that is requeued for another reason forgets the broken worker, which is always free. So each such start
+    # allows one more visit.
+    other_starts = f"{_FRUITLESS_STARTS} + (NumHolds ?: 0) - ShimWorkerHolds + {jobs.retries * jobs.pack}"
+    tries_left = f"ShimWorkerFaults <= {settings.worker_retries} + {other_starts}"
+    try_elsewhere = f"{_held_for(Meaning.WORKER)} && {tries_left}"
+    run_again = f"{_exited_with(RUN_AGAIN_AT_ONCE)} && NumJobCompletions <= {jobs.reruns}"
     keys = {
-        "MY.ShimResourceHolds": _holds("JobOutOfResources", "StartdHeldJob"),
-        "MY.ShimPassingHolds": f"NumHolds - ShimResourceHolds - {asked_for}",
+        "MY.ShimHold": meaning_expression("HoldReason"),
+        "MY.ShimLastHold": meaning_expression("LastHoldReason"),
+        # A shadow can count one hold by the system's policy several times.
+        "MY.ShimResourceHolds": f"{_holds(*_BY_A_WORKER)} + min({{{_holds('SystemPolicy')}, NumShadowStarts ?: 0}})",
+        "MY.ShimWorkerHolds": _holds("FailedToCreateProcess", "HookPrepareJobFailure"),
+        "MY.ShimPassingHolds": f"NumHolds - {_holds(*_BY_A_WORKER, 'SystemPolicy')} - ShimWorkerHolds - {asked_for}",
+        "MY.ShimWorkerFaults": f"(NumJobCompletions ?: 0) - {_holds('JobPolicy')} + ShimWorkerHolds",
         "MY.ShimCanGrow": can_grow,
-        "MY.ShimWorthRetrying": worth_retrying,
+        "MY.ShimWorthRetrying": f"{worth_retrying} || {try_elsewhere}",
         "on_exit_hold": _exited_with(RUN_AGAIN_LATER),
         "on_exit_hold_subcode": "ExitCode",
-        "on_exit_remove": f"!({_exited_with(RUN_AGAIN_AT_ONCE)} && NumJobCompletions <= {jobs.reruns})",
-        "periodic_release": f"ShimCanGrow || ShimWorthRetrying && {backed_off}",
+        "on_exit_remove": f"!({run_again} || {_exited_with(MAY_BE_THE_WORKERS)} && {tries_left})",
+        "periodic_release": f"ShimCanGrow || ShimWorthRetrying && ({_held_for(Meaning.WORKER)} || {backed_off})",
         "periodic_remove": (
             f"JobStatus == 5 && (ShimCanGrow || ShimWorthRetrying || {left_alone}) =!= true"
             f" || JobStatus == 1 && ({_STARTED_TOO_OFTEN} || {_STARTS_ARE_BRIEF})"
         ),
+        "job_machine_attrs": "Machine",
+        "job_machine_attrs_history_length": str(MACHINES_REMEMBERED),
         # The schedd looks at idle jobs about once a minute, and one that is matched again at once would slip by.
-        "requirements": f"!({_STARTED_TOO_OFTEN})",
+        "requirements": " && ".join([f"!({_STARTED_TOO_OFTEN})", *_avoiding(jobs, settings)]),
     }
     if jobs.time_limit:
         keys["allowed_execute_duration"] = str(jobs.time_limit + STAGING_ALLOWANCE)
     return keys
 
 
+def _avoiding(jobs: JobSet, settings: Settings) -> list[str]:
+    """After what may be a worker's fault, keep off the last machines. Not for ever, in case no other will do."""
+    count = min(settings.worker_retries, MACHINES_REMEMBERED, (jobs.needs.machines or MACHINES_REMEMBERED) - 1)
+    elsewhere = " && ".join(f"TARGET.Machine =!= MY.MachineAttrMachine{number}" for number in range(count))
+    suspects = (
+        f"{is_among('MY.ExitCode', (*MAY_BE_THE_WORKERS, *RUN_AGAIN_LATER))}"
+        f" || {_is_any('ShimLastHold', Meaning.WORKER, Meaning.IMAGE, Meaning.TRANSFER)}"
+        " || (NumVacatesByReason.SingularityTestFailed ?: 0) > 0"
+    )
+    is_recent = f"time() - (JobCurrentStartDate ?: 0) < {settings.avoid_worker_for}"
+    return [f"(!(({suspects}) && {is_recent}) || {elsewhere})"] if count > 0 else []
+
+
+def _held_for(*meanings: Meaning) -> str:
+    return _is_any("ShimHold", *meanings)
+
+
+def _is_any(attribute: str, *meanings: Meaning) -> str:
+    return "(" + " || ".join(f'{attribute} == "{meaning}"' for meaning in meanings) + ")"
+
+
 def _exited_with(codes: Iterable[int]) -> str:
-    return f"ExitBySignal =!= true && member(ExitCode ?: 0, {_set(codes)})"
+    return f"ExitBySignal =!= true && {is_among('ExitCode', codes)}"

@@ -157,7 +157,7 @@ save_record() {
     [ -z "$cause" ] || quoted_cause=\"$cause\"
     peak=$(peak_kb)
     save "$task/reason" "$reason" "$task/record.json" "{\"format\": 1, \"token\": \"$token\", \
-\"execution\": \"$execution\", \"host\": \"$host\", \"staging\": \"$mode\", \
+\"execution\": \"$execution\", \"host\": \"$host\", \"failed_host\": \"$failed_host\", \"staging\": \"$mode\", \
 \"state\": \"$state\", \"cause\": $quoted_cause, \"exit_code\": ${exit_code:-null}, \
 \"fetch_ms\": $fetch_ms, \"run_ms\": $run_ms, \"upload_ms\": $upload_ms, \"peak_memory_kb\": ${peak:-0}, \
 \"disk_kb\": ${disk_kb:-0}, \"slot_memory_mb\": $slot_memory_mb, \"slot_disk_kb\": $slot_disk_kb}$NEWLINE"

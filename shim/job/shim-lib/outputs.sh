@@ -79,6 +79,10 @@ store_modes() {
 remove_replaced() {
     local stale
     stale=$(sift 'list == 0 { found[$4]; next } !($0 in found)' "$1" "$replaced") || crash "list the earlier outputs"
-    [ -z "$stale" ] || persist ask_each "rm --raw" "$stale" || [ "$trouble" = absent ] ||
-        fail_transfer output "An earlier output cannot be deleted"
+    [ -z "$stale" ] || persist ask_each "rm --raw" "$stale" || case $trouble$complaint in
+    absent*) ;;
+    # s5cmd deletes one by one only at Google's own address. The manifest still tells the new from the old.
+    *NotImplemented*) log "This store has no bulk delete, so an earlier execution's files stay beside the outputs." ;;
+    *) fail_transfer output "An earlier output cannot be deleted" ;;
+    esac
 }

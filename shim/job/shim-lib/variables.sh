@@ -39,6 +39,7 @@ replaced=''       # addresses of earlier executions' files, which a success dele
 
 # What worker.sh learns
 host='' slot_memory_mb=0 slot_disk_kb=0
+failed_host=''    # where this job's previous start failed, if the worker may be to blame
 namespace=''      # the command that gives a task the right to mount
 secrets=''        # the file that has this job's
 tag=''            # see command.sh

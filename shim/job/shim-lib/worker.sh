@@ -48,7 +48,7 @@ check_container() {
         give_up "$EXIT_IMAGE" "This worker started the job outside its image. Use --runtime any, or tell the pool's staff."
 }
 
-# Prints settings for the record, from the ad that HTCondor gives a job. Only plain values are taken.
+# Prints settings for the record, from the ads that HTCondor gives a job. Only plain values are taken.
 describe_slot() {
     local name
     read -r name </proc/sys/kernel/hostname
@@ -57,7 +57,11 @@ describe_slot() {
     [ ! -r "${_CONDOR_MACHINE_AD-}" ] || awk '
         /^Machine = "[A-Za-z0-9._-]+"$/ { print "host=" $3 }
         /^Memory = [0-9]+$/ { print "slot_memory_mb=" $3 }
-        /^Disk = [0-9]+$/ { print "slot_disk_kb=" $3 }' "$_CONDOR_MACHINE_AD"
+        /^Disk = [0-9]+$/ { print "slot_disk_kb=" $3 }' "$_CONDOR_MACHINE_AD" || return
+    [ ! -r "${_CONDOR_JOB_AD-}" ] || awk '
+        /^ExitCode = (1|126|127|255|8[6-9])$|^LastHoldReasonCode = (6|19)$/ { failed = 1 }
+        /^MachineAttrMachine1 = "[A-Za-z0-9._-]+"$/ { before = $3 }
+        END { if (failed) print "failed_host=" before }' "$_CONDOR_JOB_AD"
 }
 
 # check_mount KIND PATH. HTCondor skips a mount that it cannot make, and says nothing.

@@ -75,6 +75,7 @@ class Attempt:
     submitted: float
     ended: float
     host: str | None = None
+    failed_host: str | None = None
     timing: Timing | None = None
     peak_memory: int | None = None
     slot_memory: int | None = None
@@ -149,6 +150,7 @@ def _measured(attempt: Attempt, record: Record, waiting_since: float) -> Attempt
         attempt,
         ended=started + timing.busy,
         host=record.host,
+        failed_host=record.failed_host or None,
         timing=timing,
         peak_memory=record.peak_memory_kb * 1024 or None,
         slot_memory=record.slot_memory_mb * MIB or None,

@@ -1,5 +1,6 @@
 """A summary in words and cells, for the terminal and the report alike."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
@@ -47,6 +48,8 @@ def totals(summary: Summary) -> Iterator[str]:
 def caveats(summary: Summary) -> Iterator[str]:
     if unmeasured := sum(not attempt.timing for attempt in summary.attempts):
         yield f"Counted, but with no record of times: {_counted(unmeasured, 'attempt')}."
+    for machine, count in Counter(filter(None, (each.failed_host for each in summary.attempts))).most_common(3):
+        yield f"{_counted(count, 'attempt')} came after a job could not start on {machine}."
     if summary.open_tasks:
         yield f"Not ended yet: {_counted(summary.open_tasks, 'task')}."
 

@@ -1,0 +1,101 @@
+"""A pool with a broken worker, a site's limits and a short history."""
+
+import os
+import shutil
+import signal
+import threading
+
+import pytest
+
+from shim import sandbox as sandboxes
+from shim.sandbox import Options, engine
+from tests.live.conftest import select
+from tests.support.condor import condor, first_schedd, parsed
+from tests.support.needs import needed, unavailable
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.xdist_group("unkind")
+BROKEN = "broken.sandbox"
+WORKING = ("--submit-key", f'requirements=TARGET.Machine != "{BROKEN}"')
+
+
+@pytest.fixture(scope="module")
+def _unkind(sandbox_home):
+    with needed("an unkind sandbox"):
+        options = Options(htcondor="25", docker=engine.can_start_own(), unkind=True, cpus=2)
+        started = sandboxes.up(sandbox_home / "unkind", options)
+    yield started
+    sandboxes.down(started.directory)
+    shutil.rmtree(started.directory, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def unkind(_unkind, sandbox_environment, monkeypatch):
+    return select(_unkind, monkeypatch)
+
+
+@pytest.fixture
+def image(unkind, runtime):
+    return (unkind.docker_image if runtime == "docker" else unkind.sif_image) or unavailable("it has no Docker engine")
+
+
+def test_a_broken_worker_fails_no_task(run, unkind, image, tmp_path):
+    eventually(lambda: "Claimed" not in condor("status", "-af", "State").split())  # so that every worker gets a job
+    (tmp_path / "t.csv").write_text("name\n" + "".join(f"t{number}\n" for number in range(6)))
+    done = run("--json", "--each", "t.csv", "--image", image, "--", "true")
+    assert [status["state"] for status in parsed(done)] == ["succeeded"] * 6, done.stderr
+    ads = [ad for path in unkind.directory.glob("pool/spool/every-job/*") if run.name in (ad := path.read_text())]
+    assert any(f'MachineAttrMachine1 = "{BROKEN}"' in ad for ad in ads), "no job met the broken worker"
+    assert f"could not start on {BROKEN}" in run.ask("stats").stdout
+
+
+def test_a_job_that_only_the_broken_worker_fits_says_so_and_then_fails(run, unkind, tmp_path):
+    (tmp_path / "t.csv").write_text("name\na\nb\n")
+    task = [
+        "--each",
+        "t.csv",
+        "--image",
+        unkind.sif_image,
+        "--submit-key",
+        f'requirements=TARGET.Machine == "{BROKEN}"',
+    ]
+    run.detach(*task, "--", "true")
+    said = eventually(lambda: "2 of these jobs" in (why := run.ask("why").stdout) and why)
+    assert (f"Could not start on {BROKEN}" in said, "started once" in said) == (True, True)
+    run.ask("cancel")
+    impatient = {"SHIM_AVOID_WORKER_FOR": "1s", "SHIM_WORKER_RETRIES": 1}
+    done = run(*task, "--json", "--", "true", env=impatient)
+    assert ({status["cause"] for status in parsed(done)}, "Stopped the other" in done.stderr) == ({"image"}, False)
+
+
+def test_a_sites_time_limit_is_a_timeout_once_even_when_the_history_has_forgotten(run, unkind, store):
+    run.detach("--image", unkind.sif_image, *WORKING, "--submit-key", "+SandboxSeconds=3", "--", "sleep", "600")
+    run.until_gone()
+    [ad] = run.ads("history")
+    assert (run.status()["cause"], ad["NumHolds"], ad["ProjectName"]) == ("timeout", 1, "sandbox")
+    for history in unkind.directory.glob("pool/spool/history*"):
+        history.write_text("")
+    assert (run.status()["cause"], "72 hrs" in run.status()["reason"]) == ("timeout", True)
+
+
+def test_a_sites_hold_for_memory_is_retried_with_more(run, unkind):
+    hungry = 'awk \'BEGIN { s = "x"; for (i = 0; i < 27; i++) s = s s; system("sleep 20") }\''
+    status = run.result("--image", unkind.sif_image, *WORKING, "--memory", "128M", "--", "sh", "-c", hungry)
+    [ad] = run.ads("history")
+    assert (status["state"], ad["LastHoldReasonCode"], ad["MemoryProvisioned"] > 128) == ("succeeded", 26, True)
+
+
+def test_a_sites_rule_refuses_in_its_own_words(run, unkind, store):
+    done = run("--image", unkind.sif_image, "--submit-key", "priority=101", "--", "true")
+    assert (done.returncode, "no priority above 100" in done.stderr, store.keys()) == (125, True, [])
+
+
+def test_a_slow_schedd_is_waited_for(run, unkind):
+    schedd = first_schedd(unkind)
+    schedd.send_signal(signal.SIGSTOP)
+    (alarm := threading.Timer(12, os.kill, [schedd.pid, signal.SIGCONT])).start()
+    try:
+        done = run("--detach", "--image", unkind.sif_image, "--", "true")
+    finally:
+        alarm.join()
+    assert (done.returncode, "slow to answer" in done.stderr) == (0, True), done.stderr
