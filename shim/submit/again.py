@@ -63,7 +63,6 @@ def _resubmit(
     pack: int | None,
 ) -> None:
     """The `stored` settings fill in what this launcher's own leave unset."""
-
     batch, settings = tasks[0].batch, tracker.services.settings
     bundles = {submitted.entry.name: submitted.entry.bundles or {} for submitted in tasks}
     home = batch.submission.home or batch.submission.settings

@@ -47,7 +47,8 @@ class Leftovers:
         """The task, with what its job may and may not do to these files."""
         if resolved.task.workdir:  # the user's own: nothing in it is ever deleted
             expendable = self.of_failures - self.results
-            return replace(resolved, kept=tuple(i.url for i in resolved.prepared.items if i.url not in expendable))
+            files = (item.url for item in resolved.prepared.items if not item.url.endswith("/"))
+            return replace(resolved, kept=tuple(url for url in files if url not in expendable))
         modes = {url for url in self.dotted if url.startswith(modes_prefix(self.workdir.prefix))}
         kept = (self.workdir.prefix,) if self.results else ()
         return replace(resolved, kept=kept, replaced=tuple(sorted(self.results | self.of_failures | modes)))

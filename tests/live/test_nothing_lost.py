@@ -58,6 +58,7 @@ def test_a_rerun_can_turn_a_file_into_a_directory_and_back(store, execute):
 
 
 def test_a_failure_overwrites_only_an_earlier_failures_files_in_a_prepared_directory(store, execute):
+    store.put("w/")  # as engines make a folder
     store.put("w/data", "good")
     for attempt in "12":
         execute(f"echo {attempt} | tee data solver.log; exit 1", workdir=f"{store.url}w")

@@ -10,7 +10,7 @@ import pytest
 from shim import sandbox as sandboxes
 from shim.sandbox import Options, engine
 from tests.live.conftest import select
-from tests.support.condor import condor, first_schedd, parsed
+from tests.support.condor import first_schedd, parsed
 from tests.support.needs import needed, unavailable
 from tests.support.waiting import eventually
 
@@ -40,10 +40,11 @@ def image(unkind, runtime):
 
 
 def test_a_broken_worker_fails_no_task(run, unkind, image, tmp_path):
-    eventually(lambda: "Claimed" not in condor("status", "-af", "State").split())  # so that every worker gets a job
+    broken_first = f'requirements=ProcId > 0 || TARGET.Machine == "{BROKEN}" || MachineAttrMachine0 isnt undefined'
     (tmp_path / "t.csv").write_text("name\n" + "".join(f"t{number}\n" for number in range(6)))
-    done = run("--json", "--each", "t.csv", "--image", image, "--", "true")
+    done = run("--json", "--each", "t.csv", "--image", image, "--submit-key", broken_first, "--", "true")
     assert [status["state"] for status in parsed(done)] == ["succeeded"] * 6, done.stderr
+    run.until_gone()
     ads = [ad for path in unkind.directory.glob("pool/spool/every-job/*") if run.name in (ad := path.read_text())]
     assert any(f'MachineAttrMachine1 = "{BROKEN}"' in ad for ad in ads), "no job met the broken worker"
     assert f"could not start on {BROKEN}" in run.ask("stats").stdout

@@ -6,6 +6,7 @@ LIVE_LOG_BYTES=16777216
 # start_heartbeat BEAT [ARGUMENT] calls that function in the background, less often as the phase goes on.
 start_heartbeat() {
     true 2>/dev/null >"$task/traffic"
+    true 2>/dev/null >"$task/dismissed"
     background heartbeat "$@" 2>/dev/null
     heartbeat_pid=$!
 }
@@ -13,14 +14,17 @@ start_heartbeat() {
 heartbeat() {
     local interval=2 sent_progress='' sent_sizes=''
     trap exit USR1
-    while doze "$interval"; do
+    # A shell that is still being forked can miss a signal, so the file tells it as well.
+    while doze "$interval" && [ ! -s "$task/dismissed" ]; do
         interval=$((interval < 60 ? interval + 1 : 60))
         "$@"
     done
 }
 
 stop_heartbeat() {
-    [ -z "$heartbeat_pid" ] || dismiss "$heartbeat_pid"
+    [ -n "$heartbeat_pid" ] || return 0
+    echo 2>/dev/null >"$task/dismissed"
+    dismiss "$heartbeat_pid"
     heartbeat_pid=''
 }
 

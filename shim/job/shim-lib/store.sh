@@ -1,11 +1,6 @@
 # shellcheck shell=dash
 # s5cmd, with the timeout, the retries and the proof that it lacks. The `aws` stand-in uses this file too.
 
-reply=''     # what s5cmd last printed, errors too
-pending=''   # the `SOURCE DESTINATION` lines that s5cmd has not yet said are copied
-trouble=''   # the kind of the last failure
-complaint='' # the same, in the store's words
-
 # s5 ARGUMENT... prints all that s5cmd does. In the background, it would lose its stdin but for fd 4.
 s5() {
     local pid watchdog_pid status

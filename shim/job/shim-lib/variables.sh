@@ -1,5 +1,5 @@
 # shellcheck shell=dash
-# Every variable that the parts of the bootstrap share, but for the four that store.sh answers in.
+# Every variable that the parts of the bootstrap share.
 
 # Places
 shipped=$PWD                              # what HTCondor brought
@@ -44,6 +44,13 @@ namespace=''      # the command that gives a task the right to mount
 secrets=''        # the file that has this job's
 tag=''            # see command.sh
 job_pid='' task_pid=''
+
+# The answers of store.sh and of read_clock, which a subshell would cost too much to print
+reply=''          # what s5cmd last printed, errors too
+pending=''        # the `SOURCE DESTINATION` lines that s5cmd has not yet said are copied
+trouble=''        # the kind of the last failure
+complaint=''      # the same, in the store's words
+now_ms=0
 
 # The execution
 index='' execution=''
