@@ -26,6 +26,8 @@ def _shared_set(members: frozenset[str]) -> set[str]:
 
 
 class FrozenDict(dict[str, V]):
+    __slots__ = ()
+
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("a task cannot be changed; use task.replace(...)")
 

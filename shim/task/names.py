@@ -83,6 +83,7 @@ def common_folder(urls: Collection[str]) -> str:
     return os.path.commonprefix(list(urls)).rpartition("/")[0] + "/"  # noqa: RUF071 - cut back to a whole part
 
 
+@lru_cache  # so that a table's rows share one copy of a common address
 def s3_url(url: str) -> str:
     bucket, key = split_url(url)
     if not url.startswith(S3) or not _BUCKET.fullmatch(bucket):
