@@ -47,14 +47,13 @@ def _entry_of(resolved: ResolvedTask) -> Entry:
 def _digests(resolved: ResolvedTask, own_outputs: Collection[str] = ()) -> dict[str, str]:
     task = resolved.task
     mounts = resolved.s3_mounts
-    read = [*resolved.inputs, *(fetch_list for mount, fetch_list in mounts if mount.read_only)]
+    read = [each.id for each in (*resolved.inputs, *(fetch_list for mount, fetch_list in mounts if mount.read_only))]
     written = [resolved.prepared, *(fetch_list for mount, fetch_list in mounts if not mount.read_only)]
-    contents = [fetch_list.id for fetch_list in read]
     items = (item for fetch_list in written for item in fetch_list.items if item.kind is not Kind.WILDCARD)
-    contents += [item.line() for item in items if item.url not in own_outputs]
+    contents = read + [item.line() for item in items if item.url not in own_outputs]
     digests = {"inputs": digest(*contents)} if contents else {}
     if _writes_what_it_reads(task):
-        digests["read"] = digest(*(fetch_list.id for fetch_list in read))
+        digests["read"] = digest(*read)
     if task.container and task.container.kind is ImageKind.LOCAL:
         digests["image"] = _file_stamp(task.container.location)
     if task.secret_env:
