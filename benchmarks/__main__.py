@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import click
 
-from benchmarks import scheduling, transfers
+from benchmarks import bulk, scheduling, transfers
 from benchmarks.bench import export, own_sandbox, using
 
 MEASUREMENTS = {
@@ -17,6 +17,10 @@ MEASUREMENTS = {
         transfers.caching,
         scheduling.status,
         scheduling.queueing,
+        bulk.submit_loop,
+        bulk.cancelling,
+        bulk.fetching,
+        bulk.rerunning,
     )
 }
 

@@ -22,6 +22,8 @@ SHIM = (sys.executable, "-P", "-m", "shim")
 class Cost(NamedTuple):
     seconds: float
     peak_mb: float
+    cpu_seconds: float
+    said: str
 
 
 @dataclass(frozen=True)
@@ -62,17 +64,17 @@ def output(*words: object, **variables: object) -> str:
     return done.stdout
 
 
-def cost(*words: object) -> Cost:
+def cost(*words: object, **variables: str) -> Cost:
     began = time.monotonic()
     with subprocess.Popen(
-        list(map(str, words)), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+        list(map(str, words)), env=os.environ | variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
     ) as process:
         assert process.stderr
         said = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(map(str, words))} failed:\n{said[-2000:]}")
-    return Cost(time.monotonic() - began, usage.ru_maxrss / 1024)
+    return Cost(time.monotonic() - began, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime, said)
 
 
 @contextmanager
@@ -89,11 +91,11 @@ def export(commit: str, into: Path) -> Path:
 
 
 @contextmanager
-def own_sandbox(cpus: int, unkind: bool = False) -> Iterator[Bench]:
+def own_sandbox(cpus: int, **features: bool) -> Iterator[Bench]:
     directory = host.state_directory() / new_name()
     try:
         sandbox = sandboxes.up(
-            directory, Options(htcondor="25", volumes=True, unkind=unkind, cpus=cpus, memory_mib=2048 * cpus)
+            directory, Options(htcondor="25", volumes=True, cpus=cpus, memory_mib=2048 * cpus, **features)
         )
         for name in sandbox.unset:
             os.environ.pop(name, None)

@@ -65,13 +65,17 @@ def _claims_reused(bench: Bench) -> int:
 
 
 def _then_drain(seconds: float) -> float:
+    drain()
+    return seconds
+
+
+def drain() -> None:
     """Leave the queue empty and the worker unclaimed, so that each measurement starts alike."""
     if output("condor_q", "-all", "-af", "ClusterId"):
         output("condor_rm", "-all")
     eventually(lambda: not output("condor_q", "-all", "-af", "ClusterId"), 600)
     eventually(lambda: "Claimed" not in output("condor_status", "-af", "State").split())
     time.sleep(1)
-    return seconds
 
 
 def no_ops(bench: Bench) -> Iterator[Row]:
@@ -117,9 +121,9 @@ def planning(bench: Bench) -> Iterator[Row]:
     output("s5cmd", "cp", directory / "reference", "s3://data/reference")
     task = ["--detach", *NEVER_MATCH, "-i", "s3://data/reference", "-o", "{{n}}.txt", "--", "touch", "{{n}}.txt"]
     small = cost(*bench.run_words(new_name(), 10_000, *task))
-    _then_drain(0)
+    drain()
     large = cost(*bench.run_words(new_name(), 100_000, *task))
-    _then_drain(0)
+    drain()
     took = f"{large.seconds:.1f} s, {large.peak_mb:.0f} MB"
     yield (
         "Plan and queue 100,000 tasks",
@@ -141,5 +145,5 @@ def status(bench: Bench) -> Iterator[Row]:
     with Proxy(bench.sandbox.store.endpoint) as proxy:
         lines = output(*SHIM, "status", name, "--json", AWS_ENDPOINT_URL=proxy.endpoint).splitlines()
     assert sum(json.loads(line)["state"] == "succeeded" for line in lines) == 8_991
-    _then_drain(0)
+    drain()
     yield "`status` of 10,000 tasks", f"{len(proxy.requests)} store requests", "", ""

@@ -21,6 +21,7 @@ from shim.task.site_keys import SiteKeys, layered
 from shim.task.units import MIB, Duration, Size
 
 PROJECT_FILE = Path("shim.toml")
+INHERIT = "inherit"
 CONF = Path(__file__).parent / "conf"
 
 
@@ -37,6 +38,17 @@ def _endpoint(url: str) -> str:
     return url.rstrip("/")
 
 
+def _proxy(url: str) -> str:
+    try:
+        return _plain(_endpoint(url))
+    except ValueError:
+        raise ValueError("write it like http://proxy.example.org:3128, with no password in it.") from None
+
+
+def _worker_proxy(url: str) -> str:
+    return url if url == INHERIT else _proxy(url)
+
+
 def _plain(text: str) -> str:
     if not names.PLAIN.fullmatch(text):
         raise ValueError(f"{text!r} may hold only letters, digits and _ . / : = @ + -")
@@ -44,6 +56,7 @@ def _plain(text: str) -> str:
 
 
 Endpoint = Annotated[str, AfterValidator(_endpoint)]
+Proxy = Annotated[str, AfterValidator(_proxy)]
 Plain = Annotated[str, AfterValidator(_plain)]
 WorkerPath = Annotated[Plain, AfterValidator(names.absolute_path)]
 LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -85,6 +98,8 @@ class Settings(BaseSettings):
     root: Annotated[str, AfterValidator(_root)] | None = None
     endpoint: Endpoint | None = None
     worker_endpoint: Endpoint | None = None
+    proxy: Proxy | None = None
+    worker_proxy: Annotated[str, AfterValidator(_worker_proxy)] | None = None
     region: Plain | None = None
     ca_bundle: LocalPath | None = None
     export_credentials: bool = False
@@ -133,6 +148,11 @@ class Settings(BaseSettings):
             raise InvalidInputError("No place is set for runs. Set SHIM_ROOT=s3://bucket/prefix, or run `shim init`.")
         return self.root
 
+    @property
+    def proxies(self) -> dict[str, str] | None:
+        """As botocore takes them. With None, it reads the environment."""
+        return dict.fromkeys(["http", "https"], self.proxy) if self.proxy else None
+
     def site_keys(
         self, task_name: str, task_keys: Mapping[str, str], *, seconds: int = 0, gpus: int = 0
     ) -> dict[str, str]:
@@ -141,7 +161,17 @@ class Settings(BaseSettings):
 
     def site(self) -> dict[str, Any]:
         """The chosen settings that describe the pool rather than this machine. A run's record keeps them."""
-        personal = {"profile", "log_format", "log_level", "state_dir", "root", "endpoint", "ca_bundle", "s5cmd"}
+        personal = {
+            "profile",
+            "log_format",
+            "log_level",
+            "state_dir",
+            "root",
+            "endpoint",
+            "proxy",
+            "ca_bundle",
+            "s5cmd",
+        }
         return self.model_dump(mode="json", include=self.model_fields_set - personal, exclude_none=True)
 
     def over(self, site: Mapping[str, Any]) -> "Settings":

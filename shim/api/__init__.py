@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         StoreAccess as StoreAccess,
         configure as configure,
         doctor as doctor,
+        sdk_variables as sdk_variables,
         store_access as store_access,
         write_settings as write_settings,
     )
@@ -59,7 +60,7 @@ _NAMES = {
     "shim.api.run": "Run Statistics activities explain_idle",
     "shim.api.launch": "launched",
     "shim.api.reading": "TaskList docker_line docker_task read_fields read_tasks task_list",
-    "shim.api.setup": "StoreAccess configure doctor store_access write_settings",
+    "shim.api.setup": "StoreAccess configure doctor sdk_variables store_access write_settings",
     "shim.errors": "NOT_THE_COMMAND InvalidInputError SchedulerError ShimError StoreError some_of",
     "shim.formats.states": "Cause State",
     "shim.logs": "is_logging_json log",

@@ -1,6 +1,7 @@
 """Settings: applying them, writing their file, and checking that they lead to a store and a pool that work."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -13,7 +14,7 @@ from shim import logs
 from shim.errors import InvalidInputError
 from shim.services import Services
 from shim.settings import CONF, PROJECT_FILE, Settings, load_settings, user_file
-from shim.store.credentials import worker_endpoint
+from shim.store.credentials import PLAIN_CHECKSUMS, worker_endpoint
 from shim.task.base import explain
 from shim.task.units import parse_duration
 
@@ -36,6 +37,14 @@ class StoreAccess:
     endpoint: str | None  # None for AWS itself
     region: str
     keys: "ReadOnlyCredentials" = field(repr=False)
+
+
+def sdk_variables(**flags: Any) -> dict[str, str]:
+    """The store's settings, as an engine's own AWS SDK reads them from its environment."""
+    settings = load_settings(**flags)
+    ca_bundle = settings.ca_bundle or os.environ.get("AWS_CA_BUNDLE")
+    variables = PLAIN_CHECKSUMS | ({"AWS_CA_BUNDLE": str(ca_bundle)} if ca_bundle else {})
+    return variables | (dict.fromkeys(["http_proxy", "https_proxy"], settings.proxy) if settings.proxy else {})
 
 
 def store_access(settings: Settings) -> StoreAccess:

@@ -102,8 +102,8 @@ class Backend(Protocol):
     def poll(self, run: RunKeys) -> dict[str, Cluster]:
         """The run's jobs that have not left the queue, by token."""
 
-    def history(self, token: str, jobs: Collection[int]) -> dict[int, JobView]:
-        """How jobs that left the queue ended. Those that are forgotten are left out."""
+    def history(self, token: str, jobs: Collection[int], since: float) -> dict[int, JobView]:
+        """How jobs that were submitted at `since` and left the queue ended. Those that are forgotten are left out."""
 
     def cancel(self, token: str, jobs: Collection[int] | None = None) -> None: ...
 

@@ -37,6 +37,9 @@ def command() -> None:
 @click.option("--fuse", is_flag=True, help="Let jobs mount FUSE file systems.")
 @click.option("--volumes", is_flag=True, help="Let jobs mount two of the worker's directories.")
 @click.option("--unkind", is_flag=True, help="Three workers, one of them broken, and a site's holds and rules.")
+@click.option(
+    "--default-intervals", is_flag=True, help="Negotiate and apply policy once a minute, as a real pool does."
+)
 @click.option("--cpus", type=click.IntRange(min=1), default=4, help="The CPUs that the worker advertises.")
 @click.option("--memory", type=_mebibytes, default="8G", metavar="SIZE", help="The memory that it advertises.")
 def up(directory: Path | None, memory: int, **features: Any) -> None:

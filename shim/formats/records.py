@@ -12,6 +12,8 @@ from shim.task import names
 
 MAX_RECORD_BYTES = 64 * 1024
 MAX_MANIFEST_BYTES = 512 * 2**20
+_MANIFEST = "shim-manifest "
+EMPTY_MANIFEST_BYTES = len(f"{_MANIFEST}1\n")
 
 
 class _Versioned(BaseModel, frozen=True):
@@ -66,7 +68,7 @@ class Stored:
 def parse_manifest(body: bytes, url: str) -> list[Stored]:
     with reading(url):
         header, *lines, end = body.decode(errors="replace").split("\n")
-        check_format(int(header.removeprefix("shim-manifest ")), url)
+        check_format(int(header.removeprefix(_MANIFEST)), url)
         if end:
             raise ValueError("cut short")
         return [_stored(*line.split("\t")) for line in lines]

@@ -19,8 +19,9 @@ from shim.formats.submission import Entry
 from shim.inputs.s3_inputs import item_of
 from shim.job.fetch_list import FetchList, Kind
 from shim.readers.text import read_text, refusal
-from shim.store.client import Object, Store, concurrently
-from shim.store.transfer_progress import transfer_progress
+from shim.store.client import Store, concurrently
+from shim.store.objects import Object
+from shim.store.progress import progress
 
 IGNORE_FILE = ".shimignore"
 MAX_IGNORE_BYTES = 2**20
@@ -128,7 +129,7 @@ def upload(store: Store, bundles: Mapping[str, Bundle]) -> dict[str, Object]:
         if not bundle.path:
             raise StoreError(f"The stored copy of {source} is gone. Use `shim run` again where that path exists.")
         missing[url] = bundle.path
-    with transfer_progress("Uploading inputs", sum(path.stat().st_size for path in missing.values())) as advance:
+    with progress("Uploading inputs", sum(path.stat().st_size for path in missing.values()), in_bytes=True) as advance:
 
         def send(url: str) -> Object | None:
             store.upload(missing[url], url, advance)

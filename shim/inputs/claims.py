@@ -13,7 +13,8 @@ from shim.formats.keys import shared_prefix
 from shim.formats.records import MAX_MANIFEST_BYTES
 from shim.formats.versions import FORMAT, check_format, reading
 from shim.logs import log
-from shim.store.client import Object, Store
+from shim.store.client import Store
+from shim.store.objects import Object
 
 Purpose = Literal["use", "delete"]
 _LIFETIME_SECONDS = {"use": 86400, "delete": 120}  # for a process that is killed while it holds one

@@ -2,11 +2,7 @@
 
 import math
 import re
-from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import islice
@@ -15,69 +11,34 @@ from shim.errors import InvalidInputError
 from shim.formats.keys import modes_prefix
 from shim.formats.records import MAX_MANIFEST_BYTES, Stored, parse_manifest
 from shim.job.fetch_list import FetchList, Item, Kind
-from shim.store.client import Object, Store, concurrently
+from shim.store.client import Store, concurrently
 from shim.store.failures import DeniedError
+from shim.store.listings import Listings
+from shim.store.objects import Object
 from shim.task import names
 from shim.task.paths import GLOB
 from shim.task.units import MIB
 
-LIST_TOGETHER_FROM = 32
-KEYS_LISTED_PER_SOURCE = 30
 WILDCARD_FROM = 100
 MAX_OBJECTS = 1_000_000
-_AFTER_EVERYTHING = "\U0010ffff"
 _MODES = modes_prefix("/")
-
-
-@dataclass(frozen=True)
-class _Listing:
-    prefix: str
-    objects: list[Object]
-    end: str  # it holds every address below this one
-
-    def covers(self, prefix: str) -> bool:
-        return prefix.startswith(self.prefix) and prefix + _AFTER_EVERYTHING <= self.end
-
-    def between(self, start: str, end: str) -> list[Object]:
-        low, high = (bisect_left(self.objects, url, key=lambda found: found.url) for url in (start, end))
-        return self.objects[low:high]
 
 
 class S3Inputs:
     def __init__(self, store: Store, sources: Collection[str]) -> None:
         self._store = store
-        self._listings = self._list_together(sources)
+        self._listings = Listings(store, sources)
         self._modes_beside = cache(self._read_modes)
 
-    def _list_together(self, sources: Collection[str]) -> list[_Listing]:
-        """A table's inputs usually share a folder, and one page of its listing saves a thousand requests."""
-        by_bucket, listings = defaultdict(list), []
-        for source in sources:
-            by_bucket[names.split_url(source)[0]].append(source)
-        for urls in (urls for urls in by_bucket.values() if len(urls) >= LIST_TOGETHER_FROM):
-            prefix, most = names.common_folder(urls), KEYS_LISTED_PER_SOURCE * len(urls)
-            with suppress(DeniedError):
-                found = list(islice(self._store.objects(prefix), most))
-                end = found[-1].url if len(found) == most else prefix + 2 * _AFTER_EVERYTHING
-                listings.append(_Listing(prefix, sorted(found, key=lambda each: each.url), end))
-        return listings
-
-    def _listed(self, prefix: str) -> _Listing | None:
-        return next((listing for listing in self._listings if listing.covers(prefix)), None)
-
     def _under(self, prefix: str) -> list[Object]:
-        if listing := self._listed(prefix):
-            return listing.between(prefix, prefix + _AFTER_EVERYTHING)
-        found = list(islice(self._store.objects(prefix), MAX_OBJECTS + 1))
+        found = list(islice(self._listings.objects(prefix), MAX_OBJECTS + 1))
         if len(found) > MAX_OBJECTS:
             raise InvalidInputError(f"{prefix} holds over a million objects. Name a smaller prefix, or a tar of it.")
         return found
 
     def _object(self, url: str) -> Object | None:
-        if listing := self._listed(url):
-            return next(iter(listing.between(url, url + "\0")), None)
         try:
-            return self._store.head(url)
+            return self._listings.head(url)
         except DeniedError:
             # Keys that may list only certain prefixes are told 403, not 404, of a folder's name.
             if self._under(url + "/"):

@@ -86,6 +86,7 @@ class Planner:
             task_count=len(self.tasks),
             s5cmd=self.s5cmd,
             runtime=self.needs.runtime if self.needs.image else "",
+            proxy=settings.worker_proxy,
             staging=settings.staging,
             worker_cache=settings.worker_cache,
             cache_limit_kb=settings.worker_cache_size // 1024,

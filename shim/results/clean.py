@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 from shim.errors import InvalidInputError
 from shim.formats.keys import modes_prefix
-from shim.formats.records import MAX_MANIFEST_BYTES, parse_manifest
+from shim.formats.records import EMPTY_MANIFEST_BYTES, MAX_MANIFEST_BYTES, parse_manifest
 from shim.formats.versions import UnreadableError
 from shim.inputs.claims import Claim
 from shim.logs import log
 from shim.services import Services
-from shim.store.client import Object, Store, concurrently
+from shim.store.client import Store, concurrently
+from shim.store.listings import Listings
+from shim.store.objects import Object
+from shim.store.progress import progress, with_progress
 from shim.task.units import format_size
 from shim.track.run_index import RunIndex, SubmittedBatch, SubmittedTask, read_run_indexes
 from shim.track.tracker import Tracker
@@ -46,7 +49,7 @@ def clean(
     recent = {name for name, index in indexes.items() if unchanged_since and index.last_change > unchanged_since}
     sweeps = []
     for name in [name for name in names or indexes if name not in recent]:
-        tracker = Tracker(services, name)
+        tracker = Tracker(services, name, indexes.get(name))
         tracker.refresh()
         tracker.select(None)
         try:
@@ -75,8 +78,9 @@ def _carry_out(services: Services, sweeps: Sequence[Sweep]) -> None:
         if not sweep.index:
             concurrently(lambda url: store.write(url, b""), list(map(run.cleaned, tokens)))
         concurrently(lambda upload: store.abort_upload(*upload), sweep.uploads)
-        store.delete(found.url for found in sweep.objects)
-        store.delete(found.url for found in sweep.index)
+        with progress(f"Deleting {run.name}'s objects", len(sweep.objects) + len(sweep.index)) as advance:
+            store.delete((found.url for found in sweep.objects), advance)
+            store.delete((found.url for found in sweep.index), advance)
         services.state.run_lock(run.id).unlink(missing_ok=True)
 
 
@@ -103,8 +107,13 @@ def _plan_sweep(tracker: Tracker, others: Sequence[RunIndex], *, keep_logs: bool
         each.workdir: each for members in tracker.run_index.submitted_tasks.values() for each in members
     }.values()
     tokens = tuple(f"{token}-" for token in tracker.run_index.batches)
-    listed = {found.url: found for found in store.objects(run.prefix)}
-    swept = concurrently(lambda submitted: list(_stored_by(store, submitted, tokens)), list(submitted_tasks))
+    listings = Listings(store, [each.workdir.prefix for each in submitted_tasks])
+    listed = {found.url: found for found in listings.objects(run.prefix)}
+    swept = with_progress(
+        "Finding what the tasks stored",
+        lambda each: list(_stored_by(store, listings, each, tokens)),
+        list(submitted_tasks),
+    )
     own = {found.url: (found, is_log) for each in swept for found, is_log in each}
     objects = [found for found, is_log in own.values() if not (is_log and keep_logs)]
     index = [found for url, found in listed.items() if url.startswith(run.index)]
@@ -132,10 +141,12 @@ def _bundles(batches: Iterable[SubmittedBatch]) -> set[str]:
     return {url for entry in entries for url in (entry.bundles or {}).values()}
 
 
-def _stored_by(store: Store, submitted: SubmittedTask, tokens: tuple[str, ...]) -> Iterator[tuple[Object, bool]]:
+def _stored_by(
+    store: Store, listings: Listings, submitted: SubmittedTask, tokens: tuple[str, ...]
+) -> Iterator[tuple[Object, bool]]:
     """Each object of a task, and whether it is a log or a record. Outputs in the user's own prefixes stay."""
     workdir = submitted.workdir
-    listed = list(store.objects(workdir.prefix))
+    listed = list(listings.objects(workdir.prefix))
     records = [f for f in listed if f.url.removeprefix(workdir.private).removeprefix("modes/").startswith(tokens)]
     # Another run may have used a prepared work directory since.
     owner = store.read(workdir.begin, MAX_MANIFEST_BYTES).decode(errors="replace") if submitted.entry.workdir else ""
@@ -147,7 +158,7 @@ def _stored_by(store: Store, submitted: SubmittedTask, tokens: tuple[str, ...]) 
 
 
 def _outputs(store: Store, records: Sequence[Object]) -> Iterator[str]:
-    for url in (found.url for found in records if found.url.endswith("/manifest")):
+    for url in (f.url for f in records if f.url.endswith("/manifest") and f.size > EMPTY_MANIFEST_BYTES):
         try:
             yield from (stored.url for stored in parse_manifest(store.read(url, MAX_MANIFEST_BYTES), url))
         except UnreadableError:

@@ -12,7 +12,7 @@ from shim.formats.states import State
 from shim.formats.versions import UnreadableError
 from shim.logs import log
 from shim.store.client import Store, concurrently
-from shim.store.transfer_progress import transfer_progress
+from shim.store.progress import progress, with_progress
 from shim.track import execution_records
 from shim.track.reconcile import deciding_note
 from shim.track.tracker import Tracker
@@ -27,9 +27,8 @@ def fetch(tracker: Tracker, directories: dict[str, Path]) -> list[Path]:
     """Download each task's outputs into its directory, checked against its manifest. Returns the files."""
     if cleaned := [task for task in directories if tracker.run_index.current[task].batch.is_cleaned]:
         log.warning(f"`shim clean` has deleted the outputs in the work directories of {some_of(cleaned)}.")
-    manifests = dict(
-        zip(directories, concurrently(lambda task: outputs(tracker, task), list(directories)), strict=True)
-    )
+    read = with_progress("Reading manifests", lambda task: outputs(tracker, task), list(directories))
+    manifests = dict(zip(directories, read, strict=True))
     for task in _mind_earlier_results(tracker, directories, manifests):
         del manifests[task]
     wanted = [
@@ -73,17 +72,17 @@ def _mind_earlier_results(
 
 def _download_all(store: Store, wanted: Sequence[tuple[Stored, Path]]) -> list[Path]:
     """No file takes its place until all have arrived whole, so a failure leaves the directories as they were."""
-    for stored, path in wanted:
-        (path if stored.is_directory else path.parent).mkdir(parents=True, exist_ok=True)
-    files = {path: stored for stored, path in wanted if not stored.is_directory}
+    for directory in {path if stored.is_directory else path.parent for stored, path in wanted}:
+        directory.mkdir(parents=True, exist_ok=True)
+    files = {path: (stored, _partial(path)) for stored, path in wanted if not stored.is_directory}
     try:
-        with transfer_progress("Downloading outputs", sum(stored.size for stored in files.values())) as advance:
-            concurrently(lambda path: _download(store, files[path], _partial(path), advance), list(files))
-        for path in files:
-            _partial(path).replace(path)
+        with progress("Downloading outputs", sum(s.size for s, _ in files.values()), in_bytes=True) as advance:
+            concurrently(lambda file: _download(store, *file, advance), list(files.values()))
+        for path, (_, partial) in files.items():
+            partial.replace(path)
     except BaseException:
-        for path in files:
-            _partial(path).unlink(missing_ok=True)
+        for _, partial in files.values():
+            partial.unlink(missing_ok=True)
         raise
     return list(files)
 
@@ -94,10 +93,11 @@ def _partial(path: Path) -> Path:
 
 def _download(store: Store, stored: Stored, path: Path, advance: Callable[[int], None]) -> None:
     for _ in range(2):
-        store.download(stored.url, path, advance)
+        store.download(stored.url, path, stored.size, advance)
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
         if digest == stored.md5:
-            path.chmod(path.stat().st_mode & 0o666 | stored.mode & 0o111)
+            if stored.mode & 0o111:
+                path.chmod(path.stat().st_mode | stored.mode & 0o111)
             return
     raise StoreError(f"{stored.url} is not what the task stored: its digest differs from the manifest's. Run it again.")

@@ -47,6 +47,8 @@ class Options(_Frozen):
     volumes: bool = False
     unkind: bool = False
     """Three workers, of which one is broken, and a site's policy."""
+    default_intervals: bool = False
+    """Negotiate and apply policy once a minute, as a real pool does."""
     cpus: PositiveInt = 4
     memory_mib: PositiveInt = 8192
 

@@ -4,10 +4,9 @@ import base64
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,6 +17,7 @@ from shim.errors import StoreError
 from shim.logs import hide
 from shim.settings import Settings
 from shim.store.failures import NO_KEYS, error_code, explained
+from shim.store.objects import Object, Page, parse_page
 from shim.task.names import S3, split_url
 
 if TYPE_CHECKING:
@@ -26,17 +26,11 @@ if TYPE_CHECKING:
 
 THREADS = 16
 PAGE = 1000
+SMALL = 2**20
+_QUERY_NAMES = {"StartAfter": "start-after", "ContinuationToken": "continuation-token"}
 _ABSENT = ("404", "NoSuchKey")
 T = TypeVar("T")
 R = TypeVar("R")
-
-
-@dataclass(frozen=True, slots=True)
-class Object:
-    url: str
-    size: int
-    etag: str
-    modified: float
 
 
 def concurrently(action: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -54,6 +48,11 @@ def _address(url: str) -> dict[str, Any]:
     return {"Bucket": bucket, "Key": key}
 
 
+def _described(url: str, headers: Mapping[str, str]) -> Object:
+    modified = parsedate_to_datetime(headers["last-modified"]).timestamp()
+    return Object(url, int(headers["content-length"]), headers["etag"].strip('"'), modified)
+
+
 def _add_content_md5(request: "AWSRequest", **_: object) -> None:
     # Many stores still demand this header on a bulk delete, and boto3 no longer sends it.
     assert isinstance(request.body, bytes)
@@ -68,6 +67,8 @@ class Store:
         import boto3
         from boto3.s3.transfer import TransferConfig
 
+        from shim.store.direct import DirectRequests
+
         self.settings = settings
         with explained("", "its endpoint"):
             # botocore reads AWS_DEFAULT_REGION alone; s5cmd and most SDKs read AWS_REGION.
@@ -78,11 +79,15 @@ class Store:
         hide(keys.secret_key, keys.token)
         self.s3 = self._client(settings.endpoint, read_timeout=settings.stall_timeout, tries=5)
         self.s3.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
+        self._direct = DirectRequests(self.s3, credentials)
+        self._honours_conditions = False  # as far as is known
         self.endpoint = self.s3.meta.endpoint_url
         self.region = self.s3.meta.region_name
         self._transfer = TransferConfig(multipart_threshold=settings.part_size, multipart_chunksize=settings.part_size)
 
-    def _client(self, endpoint: str | None, *, read_timeout: float, tries: int) -> "S3Client":
+    def _client(
+        self, endpoint: str | None, *, read_timeout: float, tries: int, region: str | None = None
+    ) -> "S3Client":
         from botocore.config import Config
 
         config = Config(
@@ -91,18 +96,19 @@ class Store:
             read_timeout=read_timeout,
             retries={"mode": "standard", "total_max_attempts": tries},
             max_pool_connections=2 * THREADS,
+            proxies=self.settings.proxies,
             # Checksums in chunked trailers, boto3's default, are more than many stores accept.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
         verify = str(self.settings.ca_bundle) if self.settings.ca_bundle else None
         try:
-            return self.session.client("s3", endpoint_url=endpoint, config=config, verify=verify)
+            return self.session.client("s3", region, endpoint_url=endpoint, config=config, verify=verify)
         except ValueError as error:
             raise StoreError(f"{error}. Write AWS_ENDPOINT_URL like https://minio.example.org:9000") from None
 
     def _asking(self, url: str) -> AbstractContextManager[None]:
-        return explained(url, self.endpoint)
+        return explained(url, self.endpoint, self.settings.proxy)
 
     def probe(self, prefix: str) -> float:
         """Fail within seconds unless the store answers and lets these keys list `prefix`. Returns its time."""
@@ -115,12 +121,27 @@ class Store:
     def objects(self, prefix: str, after: str = "") -> Iterator[Object]:
         """Everything under `prefix`, in order. Pages are requested only as they are needed."""
         bucket, key = split_url(prefix)
-        start: dict[str, Any] = {"StartAfter": split_url(after)[1]} if after else {}
-        with self._asking(prefix):
-            for page in self.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key, **start):
-                for item in page.get("Contents", ()):
-                    etag = item.get("ETag", "").strip('"')
-                    yield Object(f"{S3}{bucket}/{item['Key']}", item["Size"], etag, item["LastModified"].timestamp())
+        position = {"StartAfter": split_url(after)[1]} if after else {}
+        while True:
+            page = self._page(bucket, key, position)
+            yield from page.objects
+            if not page.next_token:
+                return
+            position = {"ContinuationToken": page.next_token}
+
+    def _page(self, bucket: str, key: str, position: dict[str, Any]) -> Page:
+        query = {"list-type": "2", "encoding-type": "url", "prefix": key}
+        query |= {_QUERY_NAMES[name]: value for name, value in position.items()}
+        answer = self._direct.send("GET", f"{S3}{bucket}/", query)
+        if answer and answer.status == 200 and (page := parse_page(bucket, answer.body)):
+            return page
+        with self._asking(f"{S3}{bucket}/{key}"):
+            reply = self.s3.list_objects_v2(Bucket=bucket, Prefix=key, **position)
+        objects = [
+            Object(f"{S3}{bucket}/{i['Key']}", i["Size"], i.get("ETag", "").strip('"'), i["LastModified"].timestamp())
+            for i in reply.get("Contents", ())
+        ]
+        return Page(objects, reply["NextContinuationToken"] if reply.get("IsTruncated") else None)
 
     def folders(self, prefix: str) -> list[str]:
         bucket, key = split_url(prefix)
@@ -129,6 +150,8 @@ class Store:
             return [item["Prefix"][len(key) : -1] for page in pages for item in page.get("CommonPrefixes", ())]
 
     def head(self, url: str) -> Object | None:
+        if (answer := self._direct.send("HEAD", url)) and answer.status in (200, 404):
+            return None if answer.status == 404 else _described(url, answer.headers)
         with self._asking(url):
             try:
                 reply = self.s3.head_object(**_address(url))
@@ -136,7 +159,7 @@ class Store:
                 if error_code(error) in _ABSENT:
                     return None
                 raise
-        return Object(url, reply["ContentLength"], reply["ETag"].strip('"'), reply["LastModified"].timestamp())
+        return _described(url, reply["ResponseMetadata"]["HTTPHeaders"])
 
     def part_size(self, url: str, number: int) -> int | None:
         """The size of one part of a multipart object, if the store will say."""
@@ -162,21 +185,34 @@ class Store:
 
     def read(self, url: str, limit: int) -> bytes:
         """A whole object, empty if absent."""
-        body = bytearray()
-        for chunk in self.chunks(url):
+        body, answer = bytearray(), self._direct.send("GET", url)
+        if answer and answer.status == 404 and b"NoSuchKey" in answer.body:
+            return b""
+        for chunk in [answer.body] if answer and answer.status == 200 else self.chunks(url):
             body += chunk
             if len(body) > limit:
                 raise StoreError(f"{url} is larger than {limit} bytes, which the shim never writes. Delete it.")
         return bytes(body)
 
     def write(self, url: str, body: bytes) -> None:
+        if (answer := self._direct.send("PUT", url, body=body)) and answer.status == 200:
+            return
         with self._asking(url):
             self.s3.put_object(**_address(url), Body=body)
 
     def create(self, url: str, body: bytes) -> bool:
         """Write unless the object exists. Some stores ignore the condition, so look first as well."""
-        if self.head(url):
-            return False
+        return (self._honours_conditions or not self.head(url)) and self._write_if_absent(url, body)
+
+    def test_conditions(self, url: str, body: bytes) -> bool:
+        """Whether the store refuses to create this object, which it has. If it does, `create` need not look first."""
+        self._honours_conditions = not self._write_if_absent(url, body)
+        return self._honours_conditions
+
+    def _write_if_absent(self, url: str, body: bytes) -> bool:
+        answer = self._direct.send("PUT", url, body=body, headers={"If-None-Match": "*"})
+        if answer and answer.status in (200, 412):
+            return answer.status == 200
         with self._asking(url):
             try:
                 self.s3.put_object(**_address(url), Body=body, IfNoneMatch="*")
@@ -192,7 +228,10 @@ class Store:
         with self._asking(url):
             self.s3.upload_file(str(path), *split_url(url), Config=self._transfer, Callback=advance)
 
-    def download(self, url: str, path: Path, advance: Callable[[int], None]) -> None:
+    def download(self, url: str, path: Path, size: int, advance: Callable[[int], None]) -> None:
+        if size < SMALL and (answer := self._direct.send("GET", url)) and answer.status == 200:
+            advance(path.write_bytes(answer.body))
+            return
         with self._asking(url):
             self.s3.download_file(*split_url(url), str(path), Config=self._transfer, Callback=advance)
 
@@ -201,13 +240,14 @@ class Store:
         with self._asking(url):
             self.s3.copy(original, *split_url(url), Config=self._transfer)
 
-    def delete(self, urls: Iterable[str]) -> None:
+    def delete(self, urls: Iterable[str], advance: Callable[[int], None] = lambda _: None) -> None:
         keys = defaultdict(list)
         for bucket, key in map(split_url, urls):
             keys[bucket].append(key)
         for bucket, doomed in keys.items():
             for start in range(0, len(doomed), PAGE):
-                self._delete_page(bucket, doomed[start : start + PAGE])
+                self._delete_page(bucket, page := doomed[start : start + PAGE])
+                advance(len(page))
 
     def _delete_page(self, bucket: str, keys: Sequence[str]) -> None:
         page: Any = [{"Key": key} for key in keys]
@@ -240,6 +280,19 @@ class Store:
         with self._asking(url), suppress(self.s3.exceptions.NoSuchUpload):
             self.s3.abort_multipart_upload(**_address(url), UploadId=upload_id)
 
-    def presign_for_workers(self, url: str, seconds: int) -> str:
-        signer = self._client(self.settings.worker_endpoint or self.settings.endpoint, read_timeout=1, tries=1)
+    def region_of(self, url: str) -> str:
+        """The bucket's own, which AWS tells even when it refuses the request."""
+        with self._asking(url):
+            try:
+                reply: Any = self.s3.head_bucket(Bucket=split_url(url)[0])
+            except ClientError as error:
+                reply = error.response
+        return str(reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or self.region)
+
+    def presign(self, url: str, seconds: int, endpoint: str | None, region: str) -> str:
+        """It cannot follow a redirect, so `region` must be the bucket's. An endpoint of None is AWS itself."""
+        signer = self._client(endpoint or f"https://s3.{region}.amazonaws.com", read_timeout=1, tries=1, region=region)
         return signer.generate_presigned_url("get_object", _address(url), ExpiresIn=seconds)
+
+    def answers_to(self, signed_url: str) -> bool:
+        return self._direct.can_get(signed_url)

@@ -16,6 +16,10 @@ from shim.store.failures import explained
 from shim.task.names import S3, common_folder, split_url
 
 MAX_POLICY_CHARACTERS = 2048
+PLAIN_CHECKSUMS = dict.fromkeys(
+    ["AWS_REQUEST_CHECKSUM_CALCULATION", "AWS_RESPONSE_CHECKSUM_VALIDATION"], "when_required"
+)
+"""AWS's SDKs otherwise send checksums in chunked trailers, which Google's store and older Ceph refuse."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ def store_address(store: Store) -> dict[str, str]:
     if endpoint := worker_endpoint(store):
         variables |= dict.fromkeys(["AWS_ENDPOINT_URL", "S3_ENDPOINT_URL"], endpoint)  # s5cmd reads the second
         variables |= dict.fromkeys(["AWS_REGION", "AWS_DEFAULT_REGION"], store.region)
+        variables |= PLAIN_CHECKSUMS
     return variables
 
 
@@ -76,9 +81,9 @@ def _scoped_keys(store: Store, policy: str) -> Keys:
         endpoint_url=store.endpoint if worker_endpoint(store) else None,
         region_name=store.region,
         verify=str(settings.ca_bundle) if settings.ca_bundle else None,
-        config=Config(connect_timeout=3, read_timeout=30, retries={"mode": "standard"}),
+        config=Config(connect_timeout=3, read_timeout=30, retries={"mode": "standard"}, proxies=settings.proxies),
     )
-    with explained("STS (scoped_credentials)", store.endpoint):
+    with explained("STS (scoped_credentials)", store.endpoint, settings.proxy):
         granted = sts.assume_role(
             RoleArn=settings.role_arn,
             RoleSessionName="condor-shim",

@@ -38,6 +38,12 @@ def _refusal(error: boto.ClientError, url: str, endpoint: str) -> StoreError:
             return DeniedError(f"Access to {url} is denied. Check the keys and the bucket's policy.")
         case "RequestTimeTooSkewed":
             return StoreError(f"This machine's clock is more than 15 minutes off from {endpoint}. Set the clock.")
+        case "ValidationError" if "DurationSeconds" in str(error):
+            return StoreError(
+                "STS refuses keys that last as long as credentials_lifetime. A role allows 1 hour unless its maximum "
+                "session duration is raised, to 12 hours at most; and when your own keys come from a role, as with "
+                "SSO, never more than 1 hour. Raise the role's limit, or lower credentials_lifetime."
+            )
         case "AuthorizationHeaderMalformed" | "InvalidRegion":
             return StoreError(f"{endpoint} expects another region. Set AWS_DEFAULT_REGION.")
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
@@ -46,7 +52,7 @@ def _refusal(error: boto.ClientError, url: str, endpoint: str) -> StoreError:
 
 
 @contextmanager
-def explained(url: str, endpoint: str) -> Iterator[None]:
+def explained(url: str, endpoint: str, proxy: str | None = None) -> Iterator[None]:
     from boto3.exceptions import Boto3Error  # see Store
 
     try:
@@ -57,9 +63,13 @@ def explained(url: str, endpoint: str) -> Iterator[None]:
         raise StoreError(NO_KEYS) from error
     except boto.SSLError as error:
         raise StoreError(f"The certificate of {endpoint} is not trusted. Name its CA in AWS_CA_BUNDLE.") from error
+    except boto.ProxyConnectionError as error:
+        through = f"the proxy {proxy}" if proxy else "the proxy that this shell's http_proxy or https_proxy names"
+        raise UnreachableError(f"Cannot reach the store at {endpoint} through {through}. Check that proxy.") from error
     except (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError) as error:
+        where = f"{endpoint} through the proxy {proxy}" if proxy else endpoint
         raise UnreachableError(
-            f"Cannot reach the store at {endpoint}. Check that it is up, and check AWS_ENDPOINT_URL."
+            f"Cannot reach the store at {where}. Check that it is up, and check AWS_ENDPOINT_URL."
         ) from error
     except (boto.BotoCoreError, Boto3Error) as error:
         raise StoreError(masked(f"Cannot use the store at {endpoint}: {' '.join(str(error).split())}")) from error

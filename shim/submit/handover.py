@@ -79,7 +79,7 @@ class Handover:
 
     def _is_known(self, batch: SubmittedBatch) -> bool:
         backend = self._services.backend_of(batch.submission)
-        if batch.token in backend.poll(self._run) or backend.history(batch.token, [0]):
+        if batch.token in backend.poll(self._run) or backend.history(batch.token, [0], batch.created):
             return True
         self._index.refresh()
         return batch.was_submitted

@@ -4,14 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from shim.formats.keys import WorkdirKeys, modes_prefix
-from shim.formats.records import MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, parse_manifest
+from shim.formats.records import EMPTY_MANIFEST_BYTES, MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, parse_manifest
 from shim.formats.states import State
 from shim.formats.versions import UnreadableError
 from shim.job.fetch_list import ResolvedTask
 from shim.store.client import Store
+from shim.store.listings import Listings
 from shim.track import execution_records
-
-_EMPTY_MANIFEST_BYTES = len("shim-manifest 1\n")
 
 
 @dataclass
@@ -23,12 +22,12 @@ class Leftovers:
     verdict: dict[str, bytes] = field(default_factory=dict)  # the small markers' contents
 
     @staticmethod
-    def read(store: Store, workdir: WorkdirKeys) -> "Leftovers":
-        listed = [found for found in store.objects(workdir.prefix) if found.url.startswith(f"{workdir.prefix}.")]
+    def read(store: Store, listings: Listings, workdir: WorkdirKeys) -> "Leftovers":
+        listed = [found for found in listings.objects(workdir.prefix) if found.url.startswith(f"{workdir.prefix}.")]
         leftovers = Leftovers(workdir, {found.url for found in listed})
         for found in listed:
             execution, _, name = found.url.removeprefix(workdir.private).partition("/")
-            if name == "manifest" and found.size > _EMPTY_MANIFEST_BYTES:
+            if name == "manifest" and found.size > EMPTY_MANIFEST_BYTES:
                 with suppress(UnreadableError):  # what it listed cannot be told from the user's own files
                     leftovers._add(store, execution)
             elif found.url in workdir.all_markers and found.url.endswith((".begin", ".exitcode")):

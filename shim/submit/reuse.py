@@ -12,6 +12,7 @@ from shim.formats.submission import Entry
 from shim.formats.versions import UnreadableError
 from shim.job.fetch_list import Kind, ResolvedTask, digest
 from shim.store.client import Store
+from shim.store.listings import Listings
 from shim.task import ImageKind, Task
 from shim.track import execution_records
 from shim.track.run_index import SubmittedTask
@@ -113,7 +114,7 @@ def _changed_content(old: Entry, bundles: Mapping[str, str], now: Mapping[str, s
     return "its environment changed" if now.get("environment") not in (None, before.get("environment")) else None
 
 
-def why_stale(store: Store, submitted: SubmittedTask, note: Note, asked: Candidate) -> str | None:
+def why_stale(store: Store, listings: Listings, submitted: SubmittedTask, note: Note, asked: Candidate) -> str | None:
     """Why a task that succeeded must run again, if it must."""
     resolved, entry = asked
     if changed := _changed_definition(submitted.entry, entry):
@@ -122,12 +123,17 @@ def why_stale(store: Store, submitted: SubmittedTask, note: Note, asked: Candida
         outputs = execution_records.manifest(store, submitted, note)
     except UnreadableError:
         return "its manifest is lost"
-    now = _digests(resolved, {stored.url for stored in outputs})
-    return _changed_content(submitted.entry, entry.bundles or {}, now) or _lost_output(store, submitted, note, outputs)
+    now = (
+        _digests(resolved, {stored.url for stored in outputs})
+        if _writes_what_it_reads(resolved.task)
+        else entry.digests
+    )
+    changed = _changed_content(submitted.entry, entry.bundles or {}, now)
+    return changed or _lost_output(listings, submitted, note, outputs)
 
 
-def _lost_output(store: Store, submitted: SubmittedTask, note: Note, outputs: list[Stored]) -> str | None:
-    present = {found.url: found for found in store.objects(submitted.workdir.prefix)}
+def _lost_output(listings: Listings, submitted: SubmittedTask, note: Note, outputs: list[Stored]) -> str | None:
+    present = {found.url: found for found in listings.objects(submitted.workdir.prefix)}
     if submitted.workdir.exitcode not in present:
         return "its .exitcode is lost"
     record = present.get(submitted.workdir.record(note.execution))
@@ -135,7 +141,7 @@ def _lost_output(store: Store, submitted: SubmittedTask, note: Note, outputs: li
     if flaw or not record:
         return flaw
     for stored in (stored for stored in outputs if not stored.is_directory):
-        if not (found := present.get(stored.url) or store.head(stored.url)):
+        if not (found := present.get(stored.url) or listings.head(stored.url)):
             return "an output is lost"
         if found.size != stored.size or (found.etag != stored.md5 and found.modified > record.modified):
             return "an output was overwritten"

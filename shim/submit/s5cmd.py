@@ -10,6 +10,7 @@ from shim.errors import InvalidInputError
 from shim.formats.keys import shared_prefix
 from shim.job.directory import S5CMD
 from shim.job.requirements import JobRequirements
+from shim.logs import log
 from shim.services import Services
 from shim.store.credentials import job_keys, private_ca, worker_endpoint
 
@@ -31,21 +32,25 @@ def ship_s5cmd(services: Services, needs: JobRequirements, jobs: int) -> Shipmen
     program = services.state.install_s5cmd(settings.s5cmd or conda.program("s5cmd"))
     if on_pool and ("universe", "local") in needs.site_keys:
         return Shipment(None, str(program))
-    if on_pool and jobs >= settings.s5cmd_from_store_at and _can_sign(services):
-        return Shipment(_signed_url(services, program), f"./{S5CMD}")
-    return Shipment(str(program), f"./{S5CMD}")
+    is_from_store = on_pool and jobs >= settings.s5cmd_from_store_at and _can_sign(services)
+    return Shipment((is_from_store and _signed_url(services, program)) or str(program), f"./{S5CMD}")
 
 
 def _can_sign(services: Services) -> bool:
-    """The URL stands in the job ad, so it must carry no session token. HTCondor fetches it, and knows no private CA."""
+    """The URL stands in the job ad, so it must carry no session token. HTCondor knows no CA or proxy of ours."""
     store = services.store
     is_trusted = not private_ca(store) or (worker_endpoint(store) or "").startswith("http:")
-    return is_trusted and not job_keys(store, None).are_temporary
+    return is_trusted and not store.settings.worker_proxy and not job_keys(store, None).are_temporary
 
 
-def _signed_url(services: Services, program: Path) -> str:
+def _signed_url(services: Services, program: Path) -> str | None:
+    """None if one does not work at the launcher's own address. The workers' may be out of its reach."""
     store, content = services.store, program.read_bytes()
     url = f"{shared_prefix(services.settings.required_root)}s5cmd/{hashlib.sha256(content).hexdigest()[:16]}/{S5CMD}"
     if not store.head(url):
         store.upload(program, url, lambda _: None)
-    return store.presign_for_workers(url, LONGEST_SIGNATURE_SECONDS)
+    endpoint, region = worker_endpoint(store), store.region_of(url)
+    if not store.answers_to(store.presign(url, 60, endpoint and store.endpoint, region)):
+        log.info("The store refuses a signed URL, so the jobs get s5cmd from the submit host.")
+        return None
+    return store.presign(url, LONGEST_SIGNATURE_SECONDS, endpoint, region)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from filelock import FileLock, Timeout
 
@@ -12,7 +13,8 @@ from shim.formats.states import State
 from shim.inputs.claims import Claim
 from shim.inputs.resolve import Request, resolve
 from shim.logs import log
-from shim.store.client import concurrently
+from shim.store.listings import Listings
+from shim.store.progress import with_progress
 from shim.submit import reuse
 from shim.submit.batching import by_requirements
 from shim.submit.handover import Handover
@@ -63,13 +65,15 @@ def _needed(tracker: Tracker, handover: Handover, candidates: Sequence[Candidate
     tracker.refresh()
     finalize(tracker)
     conflicts: list[str] = []
+    earlier = filter(None, (tracker.run_index.current.get(each.entry.name) for each in candidates))
+    listings = Listings(tracker.store, [each.workdir.prefix for each in earlier if each.has_succeeded])
 
     def why(each: Candidate) -> str | None:
         if not (submitted := tracker.run_index.current.get(each.entry.name)):
             return "new"
         verdict = tracker.verdict(submitted)
         if verdict.note and verdict.state is State.SUCCEEDED:
-            return reuse.why_stale(tracker.store, submitted, verdict.note, each)
+            return reuse.why_stale(tracker.store, listings, submitted, verdict.note, each)
         if verdict.state.is_final:
             return "it failed" if verdict.state is State.FAILED else "it was cancelled"
         if submitted.batch in abandoned:
@@ -79,7 +83,7 @@ def _needed(tracker: Tracker, handover: Handover, candidates: Sequence[Candidate
             conflicts.append(f"{address} is still {verdict.state}, and {changed}. Wait for it, or `shim cancel` it.")
         return None
 
-    reasons = concurrently(why, candidates)
+    reasons = with_progress("Checking earlier results", why, candidates)
     refuse_all(conflicts)
     _announce(tracker, candidates, reasons)
     return [each for each, reason in zip(candidates, reasons, strict=True) if reason]
@@ -108,7 +112,10 @@ def _leftovers(tracker: Tracker, needed: Sequence[Candidate]) -> dict[str, Lefto
         for each in needed
         if each.entry.workdir or each.entry.name in used
     }
-    found = concurrently(lambda workdir: Leftovers.read(store, workdir), list(workdirs.values()))
+    listings = Listings(store, [workdir.prefix for workdir in workdirs.values()])
+    found = with_progress(
+        "Reading the work directories", partial(Leftovers.read, store, listings), list(workdirs.values())
+    )
     return dict(zip(workdirs, found, strict=True))
 
 

@@ -6,7 +6,8 @@ from shim.formats.keys import WorkdirKeys
 from shim.formats.notes import LAUNCHER, Note
 from shim.formats.records import MAX_MANIFEST_BYTES, MAX_RECORD_BYTES, Progress, Record, Stored, parse_manifest
 from shim.formats.versions import UnreadableError
-from shim.store.client import Object, Store
+from shim.store.client import Store
+from shim.store.objects import Object
 from shim.track.run_index import SubmittedTask
 
 _Written = TypeVar("_Written", Record, Progress)

@@ -4,14 +4,12 @@ from collections.abc import Mapping
 
 from shim.errors import NOT_THE_COMMAND
 from shim.formats.notes import LAUNCHER, Note
-from shim.logs import log
-from shim.store.client import Store, concurrently
+from shim.store.client import Store
+from shim.store.progress import ITEMS_WORTH_A_WORD, with_progress
 from shim.track import execution_records
 from shim.track.reconcile import Verdict
 from shim.track.run_index import SubmittedTask
 from shim.track.tracker import Tracker
-
-WORTH_A_WORD = 500
 
 
 def conclude(tracker: Tracker, verdicts: Mapping[SubmittedTask, Verdict]) -> None:
@@ -23,9 +21,9 @@ def conclude(tracker: Tracker, verdicts: Mapping[SubmittedTask, Verdict]) -> Non
         tracker.store.write(tracker.run_index.url_of(own or note), reason.encode())
         return own or note, reason
 
-    if len(verdicts) > WORTH_A_WORD:
-        log.info(f"Writing the markers of {len(verdicts)} tasks.")
-    for note, reason in concurrently(conclude_one, list(verdicts)):
+    if len(verdicts) > ITEMS_WORTH_A_WORD and (batch := next(iter(verdicts)).batch).has_receipt:
+        tracker.store.test_conditions(tracker.keys.receipt(batch.token), b"")
+    for note, reason in with_progress("Writing the tasks' markers", conclude_one, list(verdicts)):
         tracker.take_note(note, reason)
 
 

@@ -7,10 +7,12 @@ from shim.errors import InvalidInputError
 from shim.formats import keys
 from shim.formats.keys import RunKeys, WorkdirKeys
 from shim.formats.notes import LAUNCHER, Note
+from shim.formats.states import State
 from shim.formats.submission import MAX_SUBMISSION_BYTES, Batch, Entry, Submission
 from shim.formats.versions import UnreadableError, reading
 from shim.logs import log
-from shim.store.client import Object, Store, concurrently
+from shim.store.client import Store, concurrently
+from shim.store.objects import Object
 from shim.task.names import PRIVATE
 
 
@@ -57,6 +59,11 @@ class SubmittedTask:
     def has_ended(self) -> bool:
         """Whether its outcome is written down."""
         return self.index in self.batch.ended
+
+    @property
+    def has_succeeded(self) -> bool:
+        """By its notes alone."""
+        return any(note.state is State.SUCCEEDED for note in self.notes)
 
 
 class _Current(dict[str, SubmittedTask]):

@@ -111,7 +111,7 @@ class SchedulerView:
             return
         patience = 0
         try:
-            ended = self._services.backend_of(batch.submission).history(batch.token, missing)
+            ended = self._services.backend_of(batch.submission).history(batch.token, missing, batch.created)
         except SchedulerError as error:
             log.debug("history failed", error=str(error))
             ended, patience = {}, self._services.settings.lost_after

@@ -23,14 +23,14 @@ FEW_TASKS = 20
 
 
 class Tracker:
-    def __init__(self, services: Services, name: str) -> None:
+    def __init__(self, services: Services, name: str, run_index: RunIndex | None = None) -> None:
         try:
             self.keys = RunKeys(services.settings.required_root, names.run_name(name))
         except ValueError as error:
             raise InvalidInputError(str(error)) from None
         self.services = services
         self.store = services.store
-        self.run_index = RunIndex(self.store, self.keys)
+        self.run_index = run_index or RunIndex(self.store, self.keys)
         self.scheduler_view = SchedulerView(services, self.keys)
         self._owners: dict[SubmittedTask, str | None] = {}
         self._reasons: dict[str, str] = {}

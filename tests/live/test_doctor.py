@@ -38,7 +38,7 @@ def test_a_pool_that_works(doctor, sandbox):
     cache = sandbox.volumes["cache"]
     findings = doctor(SHIM_WORKER_CACHE=cache, SHIM_DOCKER_VOLUMES=json.dumps({str(cache): "CACHE"}))
     assert graded(findings, "ok") == {
-        *("settings", "store", "clock", "write", "read", "conditional write", "delete", "schedd", "workers"),
+        *("settings", "store", "clock", "write", "dialect", "read", "conditional write", "delete", "schedd", "workers"),
         *("runtimes", "submit", "worker", "absolute paths", "worker's path", "worker's cache"),
     }
     assert sandbox.htcondor_version in findings["workers"]

@@ -1,8 +1,11 @@
 """A pool with a broken worker, a site's limits and a short history."""
 
 import os
+import re
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -10,7 +13,7 @@ import pytest
 from shim import sandbox as sandboxes
 from shim.sandbox import Options, engine
 from tests.live.conftest import select
-from tests.support.condor import first_schedd, parsed
+from tests.support.condor import condor, first_schedd, parsed, startd
 from tests.support.needs import needed, unavailable
 from tests.support.waiting import eventually
 
@@ -100,3 +103,61 @@ def test_a_slow_schedd_is_waited_for(run, unkind):
     finally:
         alarm.join()
     assert (done.returncode, "slow to answer" in done.stderr) == (0, True), done.stderr
+
+
+def test_why_names_the_jobs_that_starve_one_and_its_cure_works(run, unkind, cli, tmp_path):
+    (tmp_path / "t.csv").write_text("name\n" + "".join(f"t{number}\n" for number in range(25)))
+    ahead = ["--name", f"{run.name}-ahead", "--each", "t.csv", "--submit-key", "requirements=TARGET.Nothing"]
+    cli("run", "--detach", *ahead, "--image", unkind.sif_image, "--", "true")
+    try:
+        run.detach("--image", unkind.sif_image, *WORKING, "--", "true")
+        said = eventually(lambda: "ahead of it" in (why := run.ask("why").stdout) and why, 30)
+        assert f"25 of {run.name}-ahead" in said
+        condor("prio", *re.search("`condor_prio (.*?)`", said)[1].split())
+        assert run.ask("wait").returncode == 0
+    finally:
+        cli("cancel", f"{run.name}-ahead")
+
+
+def test_a_killed_worker_is_called_disconnected(run, unkind, store):
+    run.detach("--image", unkind.sif_image, "--submit-key", 'requirements=Machine == "e2.sandbox"', "--", "sleep", "60")
+    eventually(lambda: store.get(f"runs/{run.name}/task/.command.begin"))
+    master = (worker := startd(unkind, 2)).parent()
+    master.suspend()  # or it would soon start the worker again
+    try:
+        for process in [worker, *worker.children()]:
+            process.kill()
+        assert "HTCondor waits until" in eventually(
+            lambda: "Disconnected" in (why := run.ask("why").stdout) and why, 60
+        )
+    finally:
+        master.resume()
+
+
+def test_a_laptop_with_a_token_and_no_file_in_common(run, unkind, store, tmp_path):
+    """The pool's account cannot enter the laptop's directory, and the laptop reads none of the pool's settings."""
+    (laptop := tmp_path / "laptop").mkdir(mode=0o700)
+    shutil.copytree(unkind.condor_config.with_name("tokens"), laptop / "tokens")
+    settings = {"COLLECTOR_HOST": unkind.collector, "SEC_TOKEN_DIRECTORY": laptop / "tokens"}
+    settings |= {"NETWORK_HOSTNAME": "laptop.invalid", "NETWORK_INTERFACE": "127.0.0.1", "ENABLE_IPV6": "false"}
+    (laptop / "config").write_text("".join(f"{name} = {value}\n" for name, value in settings.items()))
+    (laptop / "in").write_text("from the laptop")
+    shutil.copy(unkind.sif_image, laptop / "image.sif")
+    env = os.environ | {"CONDOR_CONFIG": str(laptop / "config"), "SHIM_STATE_DIR": str(laptop / "state")}
+
+    def shim(*words):
+        return subprocess.run(
+            [sys.executable, "-Pm", "shim", *words], cwd=laptop, env=env, capture_output=True, text=True
+        )
+
+    task = ["--image", "image.sif", "-i", "in", "--submit-key", "+Go=false", "--submit-key", "requirements=MY.Go"]
+    submitted = shim("run", "--name", run.name, "--detach", "--schedd", "first", *task, "--", "cp", "in", "out")
+    assert submitted.returncode == 0, submitted.stderr
+    assert "meets its requirements" in eventually(lambda: "meets" in (why := shim("why", run.name).stdout) and why, 30)
+    shutil.rmtree(laptop / "state")
+    (laptop / "image.sif").unlink()
+    condor("qedit", *run.constraint, "Go", "true")
+    assert shim("wait", run.name).returncode == 0
+    assert store.get(f"runs/{run.name}/task/out") == b"from the laptop"
+    run.until_gone()
+    eventually(lambda: not list(unkind.directory.glob("pool/spool/**/shim-keys")), 30)

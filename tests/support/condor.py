@@ -16,11 +16,20 @@ def condor(tool, *args):
 
 
 def first_schedd(sandbox):
+    return _daemon(sandbox, "condor_schedd", lambda words: "-local-name" not in words)
+
+
+def startd(sandbox, number):
+    """Of an unkind sandbox's worker, counting from 1."""
+    return _daemon(sandbox, "condor_startd", lambda words: f"worker{number}" in words)
+
+
+def _daemon(sandbox, name, is_its_command_line):
     """Its process, or None while it is down. A schedd also forks short-lived copies of itself."""
     for process in Service(sandbox.directory, "htcondor").processes():
         with suppress(psutil.Error):
-            is_schedd = process.name() == "condor_schedd" and "-local-name" not in process.cmdline()
-            if is_schedd and (parent := process.parent()) and parent.name() == "condor_master":
+            is_named = process.name() == name and is_its_command_line(process.cmdline())
+            if is_named and (parent := process.parent()) and parent.name() == "condor_master":
                 return process
     return None
 

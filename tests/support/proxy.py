@@ -1,6 +1,7 @@
 """A loopback proxy in front of the store, which records requests and commits the faults that it is told to."""
 
 import http.client
+import os
 import re
 import ssl
 import threading
@@ -11,6 +12,10 @@ from datetime import datetime, timedelta
 from email.utils import format_datetime, parsedate_to_datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
+
+from botocore.auth import S3SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
 
 
 @dataclass
@@ -135,6 +140,14 @@ class Exchange(BaseHTTPRequestHandler):
         fault(self)
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = serve  # noqa: N815 - http.server's names
+
+    def sign_again(self):
+        """After a change to the headers, with the keys in the environment."""
+        signed = {name: value for name, value in self.headers.items() if name.lower() != "authorization"}
+        request = AWSRequest(self.command, f"http://{self.headers['Host']}{self.path}", signed, self.body)
+        keys = Credentials(os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"])
+        S3SigV4Auth(keys, "s3", "us-east-1").add_auth(request)
+        self.headers = request.headers
 
     def forward(self):
         upstream = http.client.HTTPConnection(self.server.upstream, timeout=60)

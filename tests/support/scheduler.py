@@ -49,7 +49,7 @@ class ScriptedScheduler:
             clusters.setdefault(token, Cluster()).jobs[job] = view
         return clusters
 
-    def history(self, token, jobs):
+    def history(self, token, jobs, since):
         self._answer("history")
         return {job: self.past[token, job] for job in jobs if (token, job) in self.past}
 

@@ -1,15 +1,20 @@
 """What Nextflow is started with, and when it is not started at all."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
+import certifi
 import pytest
 from botocore.credentials import ReadOnlyCredentials
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, pkcs12
 
 from shim import InvalidInputError
-from shim.api import StoreAccess
+from shim.api import StoreAccess, sdk_variables
 from shim.engines.nextflow import launcher
-from shim.engines.nextflow.config import config_text, environment
+from shim.engines.nextflow.config import config_text, environment, with_store_settings
 from shim.engines.nextflow.launcher import checked_command
 
 STORE = StoreAccess("s3://b/", "http://127.0.0.1:9/it's", "us-east-1", ReadOnlyCredentials("id", "hush", None))
@@ -85,3 +90,14 @@ def test_a_missing_extra_is_named():
     done = subprocess.run([sys.executable, "-c", program, "nextflow", "run", "x"], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n")) == (125, 1)
     assert "condor-shim[nextflow]" in done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:Parsed a serial number")
+def test_the_jvm_is_given_the_private_ca_and_plain_checksums(tmp_path):
+    own, *public = x509.load_pem_x509_certificates(certifi.contents().encode())
+    (bundle := tmp_path / "ca.pem").write_bytes(own.public_bytes(Encoding.PEM))
+    variables = with_store_settings({"NXF_OPTS": "-Xmx1g"}, sdk_variables(ca_bundle=bundle), tmp_path)
+    path = re.fullmatch(r"-Djavax.net.ssl.trustStore=(\S+) .* -Xmx1g", variables["NXF_OPTS"])[1]
+    trusted = pkcs12.load_pkcs12(Path(path).read_bytes(), None).additional_certs
+    assert (len(trusted), trusted[0].certificate) == (len(public) + 2, own)
+    assert variables["AWS_REQUEST_CHECKSUM_CALCULATION"] == "when_required"

@@ -12,8 +12,9 @@ from shim.backends.protocol import JobView, Phase
 from shim.formats.notes import Note
 from shim.formats.records import Record
 from shim.settings import load_settings
-from shim.store.client import Object, Store
+from shim.store.client import Store
 from shim.store.credentials import scope_policy, worker_endpoint
+from shim.store.objects import Object
 from tests.support.proxy import refuse
 
 
@@ -192,8 +193,8 @@ def test_with_no_endpoint_jobs_are_left_to_find_aws_themselves(monkeypatch):
     store = Store(load_settings())  # it sends nothing
     assert worker_endpoint(store) is None
     assert re.match(
-        r"https://bucket\.s3\.(eu-west-1\.)?amazonaws\.com/key\?.*eu-west-1",
-        store.presign_for_workers("s3://bucket/key", 60),
+        r"https://s3\.eu-south-2\.amazonaws\.com/bucket/key\?.*eu-south-2",
+        store.presign("s3://bucket/key", 60, worker_endpoint(store), "eu-south-2"),
     )
 
 

@@ -1,5 +1,6 @@
 """The Snakemake plugin, as far as it can be tried without a pool."""
 
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -89,3 +90,14 @@ def test_a_key_in_the_command_is_refused_without_showing_it(name, monkeypatch):
     with pytest.raises(InvalidInputError, match=name) as refusal:
         task_of(job(), "python -m snakemake --config key=canary-canary", "jobs:1", variables)
     assert "canary" not in str(refusal.value)
+
+
+def test_choosing_the_executor_gives_snakemakes_own_client_the_stores_settings(tmp_path, monkeypatch):
+    from shim.engines.snakemake.settings import ExecutorSettings
+
+    monkeypatch.setattr("os.environ", {"SHIM_CA_BUNDLE": str(tmp_path / "ca.pem")})
+    ExecutorSettings()
+    assert (os.environ["AWS_CA_BUNDLE"], os.environ["AWS_REQUEST_CHECKSUM_CALCULATION"]) == (
+        str(tmp_path / "ca.pem"),
+        "when_required",
+    )

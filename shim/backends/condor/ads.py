@@ -71,7 +71,7 @@ def ended_view(ad: Ad, schedd: str | None, stderr: str, complaint: str | None) -
     else:
         cause, reason = explain_exit(ad.get("ExitCode", 0), stderr)
     view = _view(Phase.ENDED, ad, schedd, cause, reason)
-    machines = tuple(dict.fromkeys(ad[name] for name in _MACHINES if name in ad))
+    machines = tuple(dict.fromkeys([ad[name] for name in _MACHINES if name in ad] or ad.get("Machines", ())))
     # The registry's own answer, or the same trouble on several machines.
     is_registrys = ad.get("LastJobStatus") == HELD and _meaning(ad, "LastHoldReason") is Meaning.IMAGE
     is_conclusive = len(machines) > 1 or (is_registrys and bool(re.search(HOPELESS, reason, re.I)))
@@ -83,7 +83,11 @@ def _view(phase: Phase, ad: Ad, schedd: str | None, cause: Cause | None, reason:
     job_id = f"{schedd}#{ad['ClusterId']}.{ad['ProcId']}"
     host, starts = slot and slot.rpartition("@")[2], ad.get("NumShadowStarts", 0)
     # The present start of a running job has already taken the first place.
-    blamed = ad.get(_MACHINES[phase is Phase.RUNNING]) if _worker_trouble(ad) else None
+    blamed = (
+        ad.get(_MACHINES[phase is Phase.RUNNING], host if phase is Phase.ENDED else None)
+        if _worker_trouble(ad)
+        else None
+    )
     return JobView(
         phase, job_id, host, ad.get("EnteredCurrentStatus"), cause, reason, starts, (blamed,) if blamed else ()
     )

@@ -6,9 +6,11 @@ alarm ends the process instead. It runs as a script and imports nothing of the s
 
 import json
 import os
+import re
 import signal
 import sys
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,8 @@ from filelock import FileLock
 Ad = dict[str, Any]
 _COMPLAINTS = ("Reason", "Message", "ErrorMsg")  # of evictions, shadow exceptions and starter errors
 _HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+_MOST_CLUSTERS = 25
+_MOST_OPEN_LOGS = 50
 _SIZES = ("Cpus", "Memory", "Disk", "GPUs")
 
 
@@ -31,6 +35,7 @@ class Agent:
     def __init__(self, schedd: str | None, pool: str | None) -> None:
         self._name = schedd
         self._pool = pool or htcondor2.param.get("COLLECTOR_HOST")
+        self._logs: dict[str, tuple[Any, dict[int, Ad]]] = {}
 
     def _collector(self) -> Any:
         return htcondor2.Collector(self._pool)
@@ -88,8 +93,10 @@ class Agent:
         ads = self._schedd().query(constraint, attributes, opts=htcondor2.QueryOpt.IncludeClusterAd)
         return [_plain(ad, attributes) for ad in ads]
 
-    def history(self, constraint: str, attributes: list[str], most: int) -> list[Ad]:
-        return [_plain(ad, attributes) for ad in self._schedd().history(constraint, attributes, match=most)]
+    def history(self, constraint: str, attributes: list[str], most: int, since: int) -> list[Ad]:
+        """The search stops at the first job that left before `since`."""
+        found = self._schedd().history(constraint, attributes, match=most, since=f"EnteredCurrentStatus < {since}")
+        return [_plain(ad, attributes) for ad in found]
 
     def remove(self, constraint: str) -> None:
         counts = self._schedd().act(htcondor2.JobAction.Remove, constraint)
@@ -101,43 +108,76 @@ class Agent:
         return [_plain(ad, attributes) for ad in ads]
 
     def match(self, constraint: str, attributes: list[str]) -> Ad | None:
-        """One job's attributes, with how many machines would take it now, and how many once emptied."""
-        jobs = self._schedd().query(constraint, limit=1)
-        if not jobs:
+        """One job's attributes, with how many machines would take it now, and how many once emptied.
+
+        If one would, `ahead` has the batches of the user's own that come first and that none would take.
+        """
+        schedd = self._schedd()
+        if not (jobs := schedd.query(constraint, limit=1)):
             return None
-        job, counts = jobs[0], {"free": 0, "fitting": 0}
-        for machine in self._collector().query(htcondor2.AdType.Startd, 'SlotType =!= "Dynamic"'):
-            counts["free"] += machine.get("State") == "Unclaimed" and job.symmetricMatch(machine)
+        job, counts, ahead = jobs[0], {"free": 0, "fitting": 0}, []
+        machines = self._machines_for(job)
+        counts["free"] = sum(_would_start(job, machine) for machine in machines)
+        if counts["free"]:
+            ahead = self._stuck_ahead_of(job)
+        for machine in machines:
             machine.update({size: machine.get(f"TotalSlot{size}", 0) for size in _SIZES})
             counts["fitting"] += job.symmetricMatch(machine)
-        return _plain(job, attributes) | counts
+        return _plain(job, attributes) | counts | {"ahead": ahead}
+
+    def _machines_for(self, job: Any) -> list[Any]:
+        """With what a match reads of each. The collector adds whatever those attributes refer to."""
+        wanted = [name.rpartition(".")[2] for name in job.externalRefs(job.lookup("Requirements"))]
+        wanted += ["Requirements", "State", *(f"TotalSlot{size}" for size in _SIZES)]
+        return list(self._collector().query(htcondor2.AdType.Startd, 'SlotType =!= "Dynamic"', wanted))
+
+    def _stuck_ahead_of(self, job: Any) -> list[Ad]:
+        schedd, priority = self._schedd(), job.get("JobPrio", 0)
+        is_earlier = f"JobPrio > {priority} || JobPrio == {priority} && ClusterId < {job['ClusterId']}"
+        idle = f"JobStatus == 1 && Owner == {classad2.quote(job['Owner'])}"
+        ads = schedd.query(f"{idle} && ({is_earlier})", ["ClusterId"], opts=htcondor2.QueryOpt.DefaultMyJobsOnly)
+        stuck = []
+        for cluster, count in Counter(ad["ClusterId"] for ad in ads).most_common(_MOST_CLUSTERS):
+            for other in schedd.query(f"{idle} && ClusterId == {cluster}", limit=1):
+                if not any(_would_start(other, machine) for machine in self._machines_for(other)):
+                    stuck.append(_plain(other, ["ClusterId", "JobBatchName", "JobPrio"]) | {"count": count})
+        return stuck
 
     def logged_endings(self, log: str, jobs: list[int]) -> list[Ad]:
         """For those of the jobs that have left the queue, as much of their history ads as the event log tells."""
-        kinds = htcondor2.JobEventType
-        ads: dict[int, Ad] = {job: {"ProcId": job, "NumShadowStarts": 0} for job in jobs}
-        for event in htcondor2.JobEventLog(log).events(stop_after=0):
-            if (ad := ads.get(event.proc)) is None:
-                continue
-            ad.update(ClusterId=event.cluster, EnteredCurrentStatus=event.timestamp)
-            if event.type == kinds.EXECUTE:
-                ad.update(NumShadowStarts=ad["NumShadowStarts"] + 1, LastRemoteHost=event.get("SlotName"))
-            elif event.type == kinds.JOB_HELD:
-                ad.update({f"Last{name}": event[name] for name in _HOLD if name in event}, LastJobStatus=5)
-            elif event.type == kinds.JOB_RELEASED:
-                ad.update(LastJobStatus=1)
-            elif event.type == kinds.JOB_ABORTED:
-                ad.update(JobStatus=3, RemoveReason=event.get("Reason", ""))
-            elif event.type == kinds.JOB_TERMINATED:
-                ad.update(JobStatus=4, ExitBySignal=not event["TerminatedNormally"])
-                ad.update(ExitCode=event.get("ReturnValue", 0), ExitSignal=event.get("TerminatedBySignal"))
-        return [ad for ad in ads.values() if "JobStatus" in ad]
+        if log not in self._logs:
+            self._logs = dict(list(self._logs.items())[-_MOST_OPEN_LOGS:]) | {log: (htcondor2.JobEventLog(log), {})}
+        reader, ads = self._logs[log]
+        for event in reader.events(stop_after=0):  # those that are new since the last call
+            _take_event(ads.setdefault(event.proc, {"ProcId": event.proc, "NumShadowStarts": 0, "Machines": []}), event)
+        return [ads[job] for job in jobs if "JobStatus" in ads.get(job, ())]
 
-    def last_complaint(self, log: str, job: int) -> str | None:
-        """What a worker last said of a job. Removing the job blanks this in its ad, but not in the event log."""
-        events = (event for event in htcondor2.JobEventLog(log).events(stop_after=0) if event.proc == job)
-        failures = (event for event in events if event.type != htcondor2.JobEventType.JOB_ABORTED)
-        return [None, *(event[key] for event in failures for key in _COMPLAINTS if key in event)][-1]
+
+def _would_start(job: Any, machine: Any) -> bool:
+    return machine.get("State") == "Unclaimed" and bool(job.symmetricMatch(machine))
+
+
+def _take_event(ad: Ad, event: Any) -> None:
+    kinds = htcondor2.JobEventType
+    ad.update(ClusterId=event.cluster, EnteredCurrentStatus=event.timestamp)
+    if event.type != kinds.JOB_ABORTED:  # which blanks the worker's last complaint in the job's own ad
+        ad.update(("Complaint", event[key]) for key in _COMPLAINTS if key in event)
+    blamed = re.match(r"Error from (\S+):", event.get("HoldReason", ""))
+    if slot := event.get("SlotName") or (blamed and blamed[1]):
+        ad.update(LastRemoteHost=slot, Machines=[slot.rpartition("@")[2], *ad["Machines"]])
+    if event.type == kinds.EXECUTE:
+        ad["NumShadowStarts"] += 1
+        if "Memory" in event.get("ExecuteProps", ()):
+            ad["MemoryProvisioned"] = event["ExecuteProps"]["Memory"]
+    elif event.type == kinds.JOB_HELD:
+        ad.update({f"Last{name}": event[name] for name in _HOLD if name in event}, LastJobStatus=5)
+    elif event.type == kinds.JOB_RELEASED:
+        ad.update(LastJobStatus=1)
+    elif event.type == kinds.JOB_ABORTED:
+        ad.update(JobStatus=3, RemoveReason=event.get("Reason", ""))
+    elif event.type == kinds.JOB_TERMINATED:
+        ad.update(JobStatus=4, ExitBySignal=not event["TerminatedNormally"])
+        ad.update(ExitCode=event.get("ReturnValue", 0), ExitSignal=event.get("TerminatedBySignal"))
 
 
 def main() -> None:

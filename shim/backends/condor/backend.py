@@ -20,6 +20,7 @@ from shim.settings import Settings
 from shim.task.units import format_duration
 
 FIRST_CONTACT_SECONDS = 6
+CLOCKS_DIFFER_SECONDS = 3600  # the store's and the schedd's, at most
 SUBMIT_PATIENCE = 10  # times the timeout of other calls: spooling copies the image
 
 
@@ -123,18 +124,22 @@ class CondorBackend:
                     cluster.unborn = JobView(Phase.HELD, reason=reason)
         return clusters
 
-    def history(self, token: str, jobs: Collection[int]) -> dict[int, JobView]:
-        found = self._call(
-            "history", constraint=_tagged(token, jobs), attributes=ads.HISTORY_ATTRIBUTES, most=len(jobs)
-        )
-        directory, complaint = self._state.jobs(token), None
-        forgotten = set(jobs).difference(ad["ProcId"] for ad in found)
-        if forgotten and (directory.path / EVENT_LOG).exists():  # a busy schedd's history is short
-            found += self._call("logged_endings", log=str(directory.path / EVENT_LOG), jobs=sorted(forgotten))
-        looping = next((ad["ProcId"] for ad in found if ads.is_start_loop(ad)), None)
-        if looping is not None and (directory.path / EVENT_LOG).exists():
-            complaint = self._call("last_complaint", log=str(directory.path / EVENT_LOG), job=looping)
-        return {ad["ProcId"]: ads.ended_view(ad, self._name, directory.stderr(ad["ProcId"]), complaint) for ad in found}
+    def history(self, token: str, jobs: Collection[int], since: float) -> dict[int, JobView]:
+        """The event log comes first. The history is short, and a search of it burdens the schedd."""
+        directory = self._state.jobs(token)
+        log = directory.path / EVENT_LOG
+        logged = self._call("logged_endings", log=str(log), jobs=sorted(jobs)) if log.exists() else []
+        found = {ad["ProcId"]: ad for ad in logged}
+        # A start that fails early leaves no event, so only the history can count those of a loop.
+        if unclear := [job for job in jobs if job not in found or ads.is_start_loop(found[job])]:
+            limits = {"most": len(unclear), "since": int(since) - CLOCKS_DIFFER_SECONDS}
+            for ad in self._call(
+                "history", constraint=_tagged(token, unclear), attributes=ads.HISTORY_ATTRIBUTES, **limits
+            ):
+                found[ad["ProcId"]] = found.get(ad["ProcId"], {}) | ad
+        return {
+            job: ads.ended_view(ad, self._name, directory.stderr(job), ad.get("Complaint")) for job, ad in found.items()
+        }
 
     def cancel(self, token: str, jobs: Collection[int] | None = None) -> None:
         self._call("remove", constraint=_tagged(token, jobs))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from shim.backends.condor.ads import Ad
 from shim.backends.condor.mounts import SCRATCH_SINCE, mount_keys
-from shim.errors import InvalidInputError
+from shim.errors import InvalidInputError, some_of
 from shim.job.requirements import JobRequirements
 from shim.settings import Settings
 from shim.task.units import MIB, format_size
@@ -15,7 +15,16 @@ MACHINE_ATTRIBUTES = [
     *("Machine", "CondorVersion", "HasDocker", "HasSingularity"),
     *("TotalSlotCpus", "TotalSlotMemory", "TotalSlotDisk", "TotalSlotGPUs"),
 ]
-JOB_ATTRIBUTES = ["RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs", "WantDockerImage", "WantContainer"]
+OFFERED_AT_ONCE = 20  # the default of MAX_CONCURRENT_UPLOADS_PER_USER, to which HTCondor 25 limits a cycle's requests
+JOB_ATTRIBUTES = [
+    "ClusterId",
+    "RequestCpus",
+    "RequestMemory",
+    "RequestDisk",
+    "RequestGPUs",
+    "WantDockerImage",
+    "WantContainer",
+]
 _RUNTIMES = {"docker": ["HasDocker"], "apptainer": ["HasSingularity"], "any": ["HasDocker", "HasSingularity"]}
 _ANYWAY = "or use --submit-anyway if machines join on demand."
 
@@ -54,6 +63,8 @@ def _with_scratch_by_bind(needs: JobRequirements, machines: Sequence[Ad], settin
 
 def explain_idle(job: Ad, machines: Sequence[Ad]) -> str:
     """`job` also holds the number of machines that are `fitting`, and of those that are `free`."""
+    if sum(other["count"] for other in job.get("ahead", ())) >= OFFERED_AT_ONCE:
+        return _starved(job, job["ahead"])
     if job["free"]:
         return f"{job['free']} of the pool's machines could start it now. It is waiting for its turn. Nothing to fix."
     if job["fitting"]:
@@ -69,6 +80,16 @@ def explain_idle(job: Ad, machines: Sequence[Ad]) -> str:
     return (
         f"None of the pool's {len(machines)} machines meets its requirements. Check --runtime, the mounts and "
         "the site keys; `condor_q -better-analyze` shows which clause fails."
+    )
+
+
+def _starved(job: Ad, ahead: Sequence[Ad]) -> str:
+    batches = [f"{other['count']} of {other.get('JobBatchName', 'cluster')} ({other['ClusterId']})" for other in ahead]
+    first = max(other.get("JobPrio", 0) for other in ahead) + 1
+    return (
+        f"A machine could start it now, but your jobs that fit no free machine are ahead of it: {some_of(batches)}. "
+        f"The schedd may offer the pool only your first {OFFERED_AT_ONCE}. Cancel those, or put this one first with "
+        f"`condor_prio -p {first} {job['ClusterId']}`."
     )
 
 

@@ -91,7 +91,7 @@ class LocalBackend:
                 cluster.unborn_from, cluster.unborn = progress.next_job, progress.rest
         return clusters
 
-    def history(self, token: str, jobs: Collection[int]) -> dict[int, JobView]:
+    def history(self, token: str, jobs: Collection[int], since: float) -> dict[int, JobView]:
         queue = self._queue(token)
         views = {job: queue.ended(job) or _unrecorded(queue, job) for job in jobs}
         return {job: view for job, view in views.items() if view}

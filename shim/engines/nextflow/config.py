@@ -1,9 +1,11 @@
 """The config and the environment that point stock Nextflow at the store and at the endpoint."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from shim.api import StoreAccess
 from shim.engines.nextflow.batch import DEFAULT_QUEUE
+from shim.engines.nextflow.trust import java_options
 
 WORK_FOLDER = "nextflow-work"  # under the root, unless the user names another work directory
 
@@ -37,6 +39,16 @@ def environment(inherited: Mapping[str, str], store: StoreAccess, batch_url: str
         variables["NXF_WORK"] = store.root + WORK_FOLDER
     unproxied = inherited.get("NO_PROXY") or inherited.get("no_proxy")
     return variables | dict.fromkeys(["NO_PROXY", "no_proxy"], ",".join(filter(None, [unproxied, "127.0.0.1"])))
+
+
+def with_store_settings(
+    inherited: Mapping[str, str], sdk_variables: Mapping[str, str], temporary: Path
+) -> dict[str, str]:
+    variables = {**inherited, **sdk_variables}
+    if ca_bundle := sdk_variables.get("AWS_CA_BUNDLE"):
+        # The user's own options come last, and so win.
+        variables["NXF_OPTS"] = f"{java_options(Path(ca_bundle), temporary)} {inherited.get('NXF_OPTS', '')}".strip()
+    return variables
 
 
 def _string(text: str) -> str:

@@ -10,12 +10,13 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from tempfile import NamedTemporaryFile
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from shim.api import Executor, InvalidInputError, StoreAccess, configure, log, store_access
+from shim.api import Executor, InvalidInputError, StoreAccess, configure, log, sdk_variables, store_access
 from shim.engines.nextflow.batch import BatchService
-from shim.engines.nextflow.config import config_text, environment
+from shim.engines.nextflow.config import config_text, environment, with_store_settings
 from shim.engines.nextflow.endpoint import serving
 
 OLDEST_VERSION = (25, 10)  # earlier ones ignore AWS_ENDPOINT_URL_BATCH, and would send their jobs to AWS
@@ -63,10 +64,10 @@ def run_nextflow(arguments: Sequence[str], **settings: Any) -> int:
     if store.keys.token:
         log.warning("These S3 keys are temporary, and Nextflow cannot renew them. If they expire, use -resume.")
     batch = BatchService(f"nextflow-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", open_executor)
-    with NamedTemporaryFile("w", prefix="shim-", suffix=".config") as config:
-        config.write(config_text(store))
-        config.flush()
-        return asyncio.run(_serve([command[0], "-c", config.name, *command[1:]], store, batch))
+    with TemporaryDirectory(prefix="shim-") as temporary:
+        (config := Path(temporary, "shim.config")).write_text(config_text(store))
+        variables = with_store_settings(os.environ, sdk_variables(**settings), Path(temporary))
+        return asyncio.run(_serve([command[0], "-c", str(config), *command[1:]], variables, store, batch))
 
 
 def _refuse_scoped_keys(settings: Mapping[str, Any]) -> None:
@@ -77,10 +78,10 @@ def _refuse_scoped_keys(settings: Mapping[str, Any]) -> None:
         )
 
 
-async def _serve(command: Sequence[str], store: StoreAccess, batch: BatchService) -> int:
+async def _serve(command: Sequence[str], variables: Mapping[str, str], store: StoreAccess, batch: BatchService) -> int:
     try:
         async with serving(batch, store.keys) as url:
-            return await _supervise(command, environment(os.environ, store, url))
+            return await _supervise(command, environment(variables, store, url))
     finally:
         await asyncio.to_thread(batch.close)
 

@@ -47,7 +47,7 @@ print_keys() {
     local program
     cat "$shipped/shim-keys" && program=$(readlink -f "$s5cmd") || return
     [ ! -f "$shipped/shim-ca.pem" ] || echo "export AWS_CA_BUNDLE='$shipped/shim-ca.pem'"
-    echo "export SHIM_S5CMD='$program' SHIM_LIBRARY='$shipped/shim-library.sh'"
+    echo "export SHIM_S5CMD='$program' SHIM_LIBRARY='$shipped/shim-library.sh' SHIM_JOB_PROXY='$proxy'"
 }
 
 # adopt_stream STREAM. An engine's wrapper keeps the task's own streams apart, and its chatter belongs in the log.

@@ -51,6 +51,7 @@ mount_prefix() {
 become_s3fs() {
     local options="tmpdir=$task/tmp,compat_dir,parallel_count=2,dbglevel=err,nonempty"
     load_keys
+    choose_proxy
     [ "$1" != read-only ] || options=$options,ro
     [ -z "${AWS_ENDPOINT_URL-}" ] || options=$options,url=$AWS_ENDPOINT_URL,use_path_request_style,endpoint=$AWS_REGION
     [ -z "${AWS_CA_BUNDLE-}" ] || export CURL_CA_BUNDLE="$AWS_CA_BUNDLE"

@@ -68,7 +68,7 @@ read_owner() {
 }
 
 refuse_store() {
-    give_up "$EXIT_DENIED" "The store refuses the job: $complaint"
+    give_up "$EXIT_DENIED" "The store refuses the job${proxy:+$(route)}: $complaint"
 }
 
 decide_state() {

@@ -20,6 +20,7 @@ become_s5cmd() {
     # Eight fit in the smallest slot. Memory to spare buys more requests in flight, and less collecting.
     [ "$slot_memory_mb" -lt 512 ] || export GOGC=400 workers=32
     load_keys
+    choose_proxy
     # shellcheck disable=SC2086 # options, or nothing
     exec "$s5cmd" --retry-count 2 --numworkers "$workers" $s5cmd_options "$@" 2>&1
 }
@@ -28,6 +29,22 @@ load_keys() {
     # shellcheck source=/dev/null
     . "$shipped/shim-keys"
     [ ! -f "$shipped/shim-ca.pem" ] || export AWS_CA_BUNDLE="$shipped/shim-ca.pem"
+}
+
+# The environment's proxy may be that of whoever built the image.
+choose_proxy() {
+    [ "$proxy" = inherit ] || unset http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY
+    case $proxy in http*) export http_proxy="$proxy" https_proxy="$proxy" ;; esac
+}
+
+# Prints how the store is reached, for a message.
+route() {
+    case $proxy in
+    http*) echo " through the proxy $proxy" ;;
+    inherit) echo " through the proxy of the job's environment" ;;
+    *) [ -z "${http_proxy-}${https_proxy-}${HTTP_PROXY-}${HTTPS_PROXY-}" ] ||
+        echo " without the proxy of the job's environment (if it is the site's, set worker_proxy = \"inherit\")" ;;
+    esac
 }
 
 # watchdog PID [FILE] ends an s5cmd that has stalled. FILE has the seconds to allow, or is empty while nothing is asked.
@@ -126,7 +143,7 @@ persist() {
         certificate) give_up "$EXIT_CERTIFICATE" "The store's certificate is not trusted: $complaint" ;;
         clock) give_up_on_store "The worker's clock is more than 15 minutes off from the store's." ;;
         esac
-        [ "$try" -lt "$most" ] || give_up_on_store "Cannot reach the store: $complaint"
+        [ "$try" -lt "$most" ] || give_up_on_store "Cannot reach the store$(route): $complaint"
         back_off "$try"
         try=$((try + 1))
     done

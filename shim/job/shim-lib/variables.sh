@@ -15,6 +15,7 @@ pack=1            # tasks in a job
 task_count=1      # tasks in the batch
 s5cmd=''          # its path
 s5cmd_options=''
+proxy=''          # the way to the store: a URL, `inherit`, or nothing
 runtime=''        # docker, apptainer or any; nothing for a task with no image
 staging=''        # fetch, mount or auto
 mounts=''         # see worker.sh

@@ -20,9 +20,10 @@ prepare_job() {
     each "$mounts" check_mount
     choose_staging
     choose_cache
+    [ -n "$proxy" ] || ! has_sites_proxy || proxy=inherit
     learnt=$(describe_slot) && eval "$learnt" || crash "read the machine's ad"
     save "$job/settings" "$settings$NEWLINE$learnt
-        tag=$tag job_pid=$$ secrets=$secrets staging=$staging worker_cache=$worker_cache$NEWLINE"
+        tag=$tag job_pid=$$ secrets=$secrets staging=$staging proxy=$proxy worker_cache=$worker_cache$NEWLINE"
 }
 
 require() {
@@ -46,6 +47,15 @@ check_abilities() {
 check_container() {
     [ "$runtime" != apptainer ] || [ -n "${APPTAINER_CONTAINER-}${SINGULARITY_CONTAINER-}" ] || [ -d /.singularity.d ] ||
         give_up "$EXIT_IMAGE" "This worker started the job outside its image. Use --runtime any, or tell the pool's staff."
+}
+
+# The environment has a proxy, and it is in the job's ad, or else not in the files where Apptainer keeps an image's own.
+has_sites_proxy() {
+    # shellcheck disable=SC2016 # awk's
+    local mention='tolower($0) ~ /https?_proxy=/'
+    [ -n "${http_proxy-}${https_proxy-}${HTTP_PROXY-}${HTTPS_PROXY-}" ] || return
+    awk "/^Environment = / && $mention { found = 1 } END { exit !found }" "${_CONDOR_JOB_AD:-/dev/null}" && return
+    (set +f && awk "$mention { exit 1 }" /.singularity.d/env/*) 2>/dev/null
 }
 
 # Prints settings for the record, from the ads that HTCondor gives a job. Only plain values are taken.

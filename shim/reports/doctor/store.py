@@ -4,14 +4,13 @@ import secrets
 import time
 from collections.abc import Iterator
 
-from botocore.exceptions import ClientError
-
 from shim.errors import ShimError, StoreError
 from shim.formats.keys import shared_prefix
+from shim.reports.doctor.dialect import name_dialect
 from shim.reports.doctor.findings import Finding, failed, note, ok
 from shim.settings import Settings
 from shim.store.client import Store
-from shim.store.failures import error_code, explained
+from shim.store.failures import explained
 from shim.task.names import split_url
 from shim.task.units import format_duration
 
@@ -41,12 +40,15 @@ def check_clock(skew: float) -> Finding:
 
 
 def _check_object(store: Store, url: str) -> Iterator[Finding]:
+    bucket, key = split_url(url)
     try:
-        store.write(url, _CONTENT)
+        with explained(url, store.endpoint):
+            reply = store.s3.put_object(Bucket=bucket, Key=key, Body=_CONTENT)
     except ShimError as error:
         yield failed("write", error)
         return
     yield ok("write", "An object was stored.")
+    yield name_dialect(reply["ResponseMetadata"]["HTTPHeaders"])
     for name, check in {"read": _read, "conditional write": _write_if_absent, "delete": _delete}.items():
         try:
             yield check(store, url)
@@ -61,16 +63,8 @@ def _read(store: Store, url: str) -> Finding:
 
 
 def _write_if_absent(store: Store, url: str) -> Finding:
-    """`Store.create` looks before it writes, which would hide a store that ignores the condition."""
-    bucket, key = split_url(url)
-    with explained(url, store.endpoint):
-        try:
-            store.s3.put_object(Bucket=bucket, Key=key, Body=_CONTENT, IfNoneMatch="*")
-        except ClientError as error:
-            if error_code(error) == "PreconditionFailed":
-                return ok("conditional write", "The store honours If-None-Match.")
-            if error_code(error) != "NotImplemented":
-                raise
+    if store.test_conditions(url, _CONTENT):
+        return ok("conditional write", "The store honours If-None-Match.")
     return note(
         "conditional write",
         "The store does not honour If-None-Match. Submit to a run from one machine at a time, or upgrade the store.",

@@ -1,0 +1,45 @@
+import os
+import random
+import secrets
+import sys
+import time
+
+import click
+
+from benchmarks.bench import SHIM, new_name, output, own_sandbox
+from benchmarks.chaos.audit import Audit
+from benchmarks.chaos.storm import Storm, fillable_disks
+from benchmarks.chaos.table import Table
+from tests.support.proxy import Proxy
+
+
+@click.command()
+@click.option("--seed", default=1, show_default=True)
+@click.option("--tasks", "count", default=300, show_default=True)
+@click.option("--pack", default=1, show_default=True)
+@click.option("--unkind", is_flag=True, help="Add a broken worker, killed workers, full disks and damaged downloads.")
+@click.option("--default-intervals", is_flag=True, help="Negotiate and apply policy once a minute.")
+def main(seed: int, count: int, pack: int, unkind: bool, default_intervals: bool) -> None:
+    began, chance, name = time.monotonic(), random.Random(seed), new_name()
+    os.environ["CHAOS_TOKEN"] = secrets.token_hex(16)
+    with (
+        own_sandbox(4 if unkind else 8, unkind=unkind, default_intervals=default_intervals) as bench,
+        fillable_disks(bench),
+        Proxy(bench.sandbox.store.endpoint) as proxy,
+    ):
+        work, audit = Table(bench, chance, name, count), Audit(bench, name, os.environ["CHAOS_TOKEN"])
+        flags = ["--name", name, "--image", bench.image, "--pack", str(pack), "--secret", "CHAOS_TOKEN"]
+        storm = Storm(bench, proxy, chance, name, ["run", *flags, *work.words])
+        storm.rage(lambda: work.tasks_left(audit.ever_ended()))
+        storm.die_down()
+        click.echo(f"{count} tasks, seed {seed}, {time.monotonic() - began:.0f} s. Faults: {dict(storm.faults)}")
+        findings = work.findings() | audit.findings()
+        findings["kinds of fault that never happened"] = sum(not count for count in storm.faults.values())
+        for finding, number in findings.items():
+            click.echo(f"{number:4} {finding}")
+        if any(findings.values()):
+            click.echo(storm.log.read_text()[-5000:] + output(*SHIM, "why", name))
+            sys.exit(1)
+
+
+main()

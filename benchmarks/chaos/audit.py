@@ -1,0 +1,92 @@
+"""What must hold after any run, whatever its tasks were."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from benchmarks.bench import Bench, output
+from shim.formats.keys import RunKeys
+from shim.formats.records import MAX_RECORD_BYTES
+from shim.settings import load_settings
+from shim.store.client import Store
+from shim.track.reconcile import deciding_note
+from shim.track.run_index import RunIndex, SubmittedTask
+
+
+class Audit:
+    def __init__(self, bench: Bench, name: str, secret: str) -> None:
+        self.bench, self.store = bench, Store(load_settings())
+        self.run_index = RunIndex(self.store, RunKeys(load_settings().required_root, name))
+        self.secrets = re.compile(f"{secret}|{bench.sandbox.store.secret_key}".encode())
+        self.saw_keys = False
+
+    def submitted_tasks(self) -> list[SubmittedTask]:
+        self.run_index.refresh()
+        return [submitted for placed in self.run_index.submitted_tasks.values() for submitted in placed]
+
+    def ever_ended(self) -> set[str]:
+        # While jobs are queued their keys are on this disk, which shows that the search can find them.
+        self.saw_keys = self.saw_keys or bool(self.files_with_a_secret([self.bench.sandbox.state_directory]))
+        return {submitted.entry.name for submitted in self.submitted_tasks() if submitted.has_ended}
+
+    def findings(self) -> dict[str, int]:
+        failures = self.failures()
+        click.echo(f"Failures that were not the command's, before a rerun: {dict(Counter(c for c, _ in failures))}")
+        for reason, count in Counter(re.sub(r"\d+", "N", reason) for _, reason in failures).most_common(8):
+            click.echo(f"  {count} times: {reason[:300]}")
+        by_broken = (cause == "image" or "broken" in reason for cause, reason in failures)
+        return {
+            "lost tasks": sum(cause == "lost" for cause, _ in failures),
+            "tasks failed by the broken worker": sum(by_broken),
+            "duplicate jobs": self.duplicates(),
+            "jobs left in the queue": len(output("condor_q", "-all", "-af", "ClusterId").split()),
+            "files and objects that hold a key": self.leaks(),
+        }
+
+    def failures(self) -> list[tuple[str, str]]:
+        """The cause and the reason of each, in any submission."""
+        notes = filter(None, (deciding_note(submitted.notes) for submitted in self.submitted_tasks()))
+        return [
+            (str(note.cause or note.state), self.store.read(self.run_index.url_of(note), MAX_RECORD_BYTES).decode())
+            for note in notes
+            if note.exit_code is None
+        ]
+
+    def duplicates(self) -> int:
+        """A task may have had a second job only after the one before had ended."""
+        kept = sorted(self.bench.sandbox.directory.glob("pool/spool/every-job/history.*"))
+        (whole := self.bench.directory() / "history").write_text("".join(f"{p.read_text()}***\n" for p in kept))
+        source = ["-file", whole] if kept else []  # an unkind schedd's own is short
+        attributes = ["ShimToken", "ProcId", "ClusterId", "NumHoldsByReason.HookPrepareJobFailure ?: 0"]
+        ads = [line.split() for line in output("condor_history", *source, "-af", *attributes).splitlines()]
+        # A schedd that is killed as it retires a job writes that same job to its history twice.
+        turned_away = {(token, job, cluster): int(count) for token, job, cluster, count in ads}
+        click.echo(f"{len(turned_away)} jobs, which the broken worker refused {sum(turned_away.values())} times.")
+        jobs = Counter((token, int(job)) for token, job, _ in turned_away)
+        early = (p for p in self.run_index.superseded() if not p.has_ended)
+        ran = {(p.batch.token, p.job) for p in self.submitted_tasks() if p.has_ended}
+        assert len(ran & jobs.keys()) > 0.99 * len(ran), "the history is incomplete"
+        return sum(jobs[p.batch.token, p.job] for p in early) + jobs.total() - len(jobs)
+
+    def leaks(self) -> int:
+        """In the job ads, the pool's logs, the workers' disks, the launchers' logs and state, and the bucket."""
+        assert self.saw_keys
+        home = self.bench.sandbox.directory
+        places = [*home.glob("pool/execute*"), home / "pool/spool", home / "pool/log", home / "objects/shim"]
+        found = self.files_with_a_secret([*places, self.bench.sandbox.state_directory])
+        found += [p.entry.name for p in self.submitted_tasks() if self.secrets.search(p.entry.definition.encode())]
+        for leak in found[:10]:
+            click.echo(f"  A key is in {leak}")
+        return len(found)
+
+    def files_with_a_secret(self, places: Iterable[Path]) -> list[str]:
+        found = []
+        for path in (path for place in places for path in place.rglob("*")):
+            with suppress(FileNotFoundError):
+                if path.is_file() and self.secrets.search(path.read_bytes()):
+                    found.append(str(path))
+        return found

@@ -1,0 +1,49 @@
+"""The work: a table of tasks, each of which derives an output from a random input."""
+
+import json
+import random
+from pathlib import Path
+
+from benchmarks.bench import SHIM, Bench, output
+from shim.settings import load_settings
+from shim.store.client import Store, concurrently
+
+# Every twentieth task fails on purpose, after it has written its output, so that a false success has a chance.
+COMMAND = 'cat in in >out; sleep "$SHIM_ROW_pause"; echo "$SHIM_ROW_name" >>out; exit "$SHIM_ROW_code"'
+
+
+class Table:
+    def __init__(self, bench: Bench, chance: random.Random, name: str, count: int) -> None:
+        self.name, self.directory = name, bench.directory()
+        self.inputs = {f"t{n}": chance.randbytes(chance.randrange(1, 200_000)) for n in range(count)}
+        self.codes = {task: 3 if number % 20 == 0 else 0 for number, task in enumerate(self.inputs)}
+        (inputs := self.directory / "inputs").mkdir()
+        for task, content in self.inputs.items():
+            (inputs / task).write_bytes(content)
+        output("s5cmd", "cp", f"{inputs}/", f"s3://data/{name}/")
+        rows = (f"{task},{chance.randrange(4)},{code}\n" for task, code in self.codes.items())
+        (self.directory / "tasks.csv").write_text("name,pause,code\n" + "".join(rows))
+
+    @property
+    def words(self) -> list[str]:
+        table = ["--each", str(self.directory / "tasks.csv")]
+        return [*table, "-i", f"in=s3://data/{self.name}/{{{{name}}}}", "-o", "out", "--", "sh", "-ec", COMMAND]
+
+    def tasks_left(self, ended: set[str]) -> int:
+        """The same command runs the failed tasks again, so the storm ends when every task has had a result."""
+        return len(self.codes) - len(ended)
+
+    def findings(self) -> dict[str, int]:
+        statuses = {s["task"]: s for s in map(json.loads, output(*SHIM, "status", self.name, "--json").splitlines())}
+        output(*SHIM, "fetch", self.name, got := self.directory / "got")
+        store, codes = Store(load_settings()), self.codes.items()
+        markers = concurrently(lambda task: store.read(f"{statuses[task]['workdir']}.exitcode", 9), list(self.codes))
+        return {
+            "false successes": sum(statuses[task]["state"] == "succeeded" for task, code in codes if code),
+            "tasks with another result than their command's": sum(statuses[t]["exit_code"] != c for t, c in codes),
+            "markers that disagree": sum(m.decode() != str(c) for m, (_, c) in zip(markers, codes, strict=True)),
+            "wrong outputs": sum(not self.is_right(got / task / "out", task) for task in self.inputs),
+        }
+
+    def is_right(self, path: Path, task: str) -> bool:
+        return path.exists() and path.read_bytes() == self.inputs[task] * 2 + f"{task}\n".encode()
