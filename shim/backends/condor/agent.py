@@ -135,7 +135,7 @@ class Agent:
         schedd, priority = self._schedd(), job.get("JobPrio", 0)
         is_earlier = f"JobPrio > {priority} || JobPrio == {priority} && ClusterId < {job['ClusterId']}"
         idle = f"JobStatus == 1 && Owner == {classad2.quote(job['Owner'])}"
-        ads = schedd.query(f"{idle} && ({is_earlier})", ["ClusterId"], opts=htcondor2.QueryOpt.DefaultMyJobsOnly)
+        ads = schedd.query(f"{idle} && ({is_earlier})", ["ClusterId"])
         stuck = []
         for cluster, count in Counter(ad["ClusterId"] for ad in ads).most_common(_MOST_CLUSTERS):
             for other in schedd.query(f"{idle} && ClusterId == {cluster}", limit=1):
