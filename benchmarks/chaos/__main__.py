@@ -29,6 +29,7 @@ def main(seed: int, count: int, pack: int, unkind: bool, default_intervals: bool
     ):
         work, audit = Table(bench, chance, name, count), Audit(bench, name, os.environ["CHAOS_TOKEN"])
         flags = ["--name", name, "--image", bench.image, "--pack", str(pack), "--secret", "CHAOS_TOKEN"]
+        flags += ["--submit-key", "job_lease_duration=90"]  # a killed worker's jobs would otherwise wait 40 minutes
         storm = Storm(bench, proxy, chance, name, ["run", *flags, *work.words])
         storm.rage(lambda: work.tasks_left(audit.ever_ended()))
         storm.die_down()
