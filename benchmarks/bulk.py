@@ -66,7 +66,7 @@ def cancelling(bench: Bench) -> Iterator[Row]:
 
 def fetching(bench: Bench) -> Iterator[Row]:
     for count in SIZES:
-        make = f"mkdir d; head -c {count * 1024} /dev/urandom | split -a 4 -b 1024 - d/"
+        make = f'mkdir d; n=0; while [ $((n += 1)) -le {count} ]; do printf "%01024d" $n >d/$n; done'
         output(*SHIM, "run", "--name", name := new_name(), "--image", bench.image, "-o", "d", "--", "sh", "-ec", make)
         got, source = bench.directory() / "got", f"{os.environ['SHIM_ROOT']}/{name}/task/d/*"
 

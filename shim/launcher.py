@@ -6,12 +6,18 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from shim.errors import StoreError
+from pydantic import SecretStr
+
+from shim.errors import InvalidInputError, SchedulerError, StoreError
 from shim.formats.states import State
+from shim.formats.submission import Ending
 from shim.inputs.resolve import Request
 from shim.services import Services
 from shim.store.failures import UnreachableError
 from shim.submit import again
+from shim.submit.advance import advance, ready_tasks
+from shim.submit.decision import Decision
+from shim.submit.handover import Handover
 from shim.submit.submitter import submit
 from shim.track.cancel import ON_REQUEST, stop, stop_without_store
 from shim.track.cleanup import Cleanup
@@ -36,23 +42,26 @@ class Launcher:
         self.name = name
         self.tracker = Tracker(services, name)
         self.lock = threading.RLock()
+        self.secrets: dict[str, Mapping[str, SecretStr]] = {}  # see SecretValues
+        self.is_supervisor = False
         self._cleanup, self._key_renewal = Cleanup(self.tracker), KeyRenewal(self.tracker)
         self._store_outage = Outage("store")
         self._active_at = self._changed_at = time.monotonic()
-        self._store_due = self._scheduler_due = 0.0
+        self._store_due = self._scheduler_due = self._advance_due = 0.0
         self._open_count = 0
         self._has_news = False  # a poll has learnt what no step of waiting has yet acted on
 
-    def submit(self, request: Request) -> int:
+    def submit(self, request: Request) -> Decision:
         with self.lock:
-            count = submit(self.tracker, request)
+            decision = submit(self.tracker, request)
+            self.secrets.update((task.name or "", task.secret_env) for task in request.tasks if task.secret_env)
             self._active_at = self._changed_at = time.monotonic()
             self._store_due, self._scheduler_due = 0, self._active_at + self._scheduler_interval(0)
-            return count
+            return decision
 
     def retry(self, tasks: Sequence[str], changes: Mapping[str, Any], pack: int | None) -> None:
         with self.lock:
-            again.retry(self.tracker, tasks, changes, pack)
+            again.retry(self.tracker, tasks, changes, pack, self.secrets)
             self._active_at = self._changed_at = self._store_due = time.monotonic()
 
     def look(self) -> None:
@@ -85,8 +94,28 @@ class Launcher:
                     finalize(self.tracker)
                     self._cleanup.clear_up()
                     self._key_renewal.renew_due()
-                    again.resume(self.tracker)
+                    again.resume(self.tracker, self.secrets)
+                    self._advance()
             return max(0, self._store_due - time.monotonic())
+
+    def _advance(self) -> None:
+        """Where a site limits queries, tasks that are ready collect for as long, unless nothing else is under way."""
+        tracker, now = self.tracker, time.monotonic()
+        if not (tracker.run_index.waiting and ready_tasks(tracker)) or (now < self._advance_due and self._open_count):
+            return
+        self._advance_due = now + (tracker.services.settings.poll_floor or 0)
+        try:
+            advance(tracker, self.secrets)
+        except SchedulerError as error:
+            tracker.scheduler_view.outage.failed(error)
+        except InvalidInputError:
+            if not tracker.scheduler_view.is_supervised or self.is_supervisor:  # or else that one has what it takes
+                raise
+
+    def retry_lost(self) -> bool:
+        with self.lock, self._outlasting_an_outage():
+            return again.retry_lost(self.tracker, self.secrets)
+        return True
 
     @contextmanager
     def _outlasting_an_outage(self) -> Iterator[None]:
@@ -96,13 +125,16 @@ class Launcher:
             self._store_outage.failed(error)
 
     def _schedule(self, began: float) -> None:
-        """Quick while things happen, slow when they do not, and seldom more than a tenth of the time."""
+        """Quick while things happen, slow when they do not, and seldom more than a tenth of the time.
+
+        A third, while tasks wait for what the poll will tell.
+        """
         now, open_count = time.monotonic(), len(self.tracker.run_index.open())
         if open_count != self._open_count:
             self._open_count, self._changed_at = open_count, now
-        far_from_done = min(1, open_count / 50)
+        far_from_done, thrift = min(1, open_count / 50), 2 if self.tracker.run_index.waiting else 10
         self._store_due = now + _between(
-            STORE_INTERVALS, max((now - self._changed_at) / 20, 10 * (now - began), far_from_done)
+            STORE_INTERVALS, max((now - self._changed_at) / 20, thrift * (now - began), far_from_done)
         )
         if began >= self._scheduler_due:
             backoff = 2 ** min(self.tracker.scheduler_view.outage.failures, 5)
@@ -119,7 +151,7 @@ class Launcher:
     def ended(self, tasks: Sequence[str]) -> list[str]:
         """Those whose outcome is written down. Whoever is told may go and read the marker."""
         with self.lock:
-            return [task for task in tasks if self.tracker.run_index.current[task].has_ended]
+            return [task for task in tasks if self.tracker.run_index.has_ended(task)]
 
     def follow(self, tasks: Collection[str], timeout: float | None = None) -> Iterator[list[Status]]:
         """After each step, the statuses of those tasks that had not ended before it. Ends when all have."""
@@ -147,9 +179,16 @@ class Launcher:
                     stop_without_store(tracker.services, self.name)
                 raise
             finalize(tracker)
-            stopped = [submitted for submitted in tracker.run_index.open() if submitted.entry.name in wanted]
-            stop(tracker, stopped, ON_REQUEST)
-            return [each.entry.name for each in stopped if tracker.verdict(each).state is State.CANCELLED]
+            unfinished = [each.entry.name for each in tracker.run_index.unfinished() if each.entry.name in wanted]
+            # The waiting ones first, so that no other launcher submits them meanwhile.
+            waiting = filter(None, map(tracker.run_index.waiting.get, unfinished))
+            Handover(tracker).end_waiting(
+                dict.fromkeys(waiting, Ending(State.CANCELLED, None, ON_REQUEST.reason or ""))
+            )
+            stop(tracker, [each for each in tracker.run_index.open() if each.entry.name in wanted], ON_REQUEST)
+            return [
+                name for name in unfinished if tracker.verdict(tracker.run_index.current[name]).state is State.CANCELLED
+            ]
 
     def leave(self, *, wait: bool = True) -> None:
         with self.lock:

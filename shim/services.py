@@ -7,6 +7,7 @@ from shim.backends import open_backend
 from shim.backends.protocol import Address, Backend
 from shim.formats.submission import Submission
 from shim.job.directory import StateDirectory
+from shim.registries import Registries
 from shim.settings import Settings
 from shim.store.client import Store
 
@@ -16,6 +17,9 @@ class Services:
         self.settings = settings
         self.state = StateDirectory(settings.state_dir)
         self._backends: dict[tuple[str | None, ...], Backend] = {}
+        self._others: dict[str, Services] = {}
+        self.registries = Registries(settings)
+        self.cautioned: set[str] = set()  # the subjects of warnings that are given once
 
     @cached_property
     def store(self) -> Store:
@@ -33,6 +37,14 @@ class Services:
         where = submission.scheduler
         return self._backends.get(tuple(where.values())) or self._open(self.settings.model_copy(update=where))
 
+    def for_tasks_of(self, submission: Submission) -> "Services":
+        """With the submission's settings filling in what these leave unset."""
+        if submission.site == self.settings.site() and self.backend_of(submission) is self.backend:
+            return self
+        if (key := repr(submission.settings)) not in self._others:
+            self._others[key] = Services(self.settings.over(submission.settings))
+        return self._others[key]
+
     def address(self) -> Address:
         """Of the backend for new jobs, which from now on also serves the submissions that name it."""
         address = self.backend.address()
@@ -48,6 +60,8 @@ class Services:
     def close(self) -> None:
         for backend in set(self._backends.values()):
             backend.close()
+        for other in self._others.values():
+            other.close()
 
     def __enter__(self) -> Self:
         return self

@@ -22,6 +22,10 @@ from shim.task.units import MIB, Duration, Size
 
 PROJECT_FILE = Path("shim.toml")
 INHERIT = "inherit"
+_PERSONAL = {
+    *("profile", "log_format", "log_level", "state_dir", "s5cmd", "ask_registries"),
+    *("root", "endpoint", "proxy", "ca_bundle"),
+}
 CONF = Path(__file__).parent / "conf"
 
 
@@ -115,6 +119,7 @@ class Settings(BaseSettings):
     submit: SiteKeys = {}
     rules: tuple[Rule, ...] = ()
     submit_anyway: bool = False
+    ask_registries: bool = True
     max_idle: int = Field(default=1000, ge=1)
 
     staging: Literal["fetch", "mount", "auto"] = "fetch"
@@ -161,18 +166,12 @@ class Settings(BaseSettings):
 
     def site(self) -> dict[str, Any]:
         """The chosen settings that describe the pool rather than this machine. A run's record keeps them."""
-        personal = {
-            "profile",
-            "log_format",
-            "log_level",
-            "state_dir",
-            "root",
-            "endpoint",
-            "proxy",
-            "ca_bundle",
-            "s5cmd",
-        }
-        return self.model_dump(mode="json", include=self.model_fields_set - personal, exclude_none=True)
+        return self.model_dump(mode="json", include=self.model_fields_set - _PERSONAL, exclude_none=True)
+
+    @staticmethod
+    def exactly(values: Mapping[str, Any]) -> "Settings":
+        """With no file or variable read."""
+        return _validated(values, "the stored settings")
 
     def over(self, site: Mapping[str, Any]) -> "Settings":
         """These settings, with a stored `site` filling in what they leave unset."""

@@ -62,6 +62,7 @@ def isolated_environment(monkeypatch, tmp_path_factory):
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ENDPOINT_URL": NOBODY_LISTENS,
         "S3_ENDPOINT_URL": NOBODY_LISTENS,
+        "SHIM_ASK_REGISTRIES": "false",  # a name like alpine:3 would be looked up on the public hub
         "CONDOR_CONFIG": "ONLY_ENV",
         "DOCKER_HOST": f"unix://{home}/no-engine",
         "NO_PROXY": "127.0.0.1,localhost",

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
         TaskFailedError as TaskFailedError,
         as_completed as as_completed,
     )
-    from shim.api.launch import launched as launched
+    from shim.api.launch import launched as launched, rehearsed as rehearsed, supervise_engine as supervise_engine
     from shim.api.reading import (
         TaskList as TaskList,
         docker_line as docker_line,
@@ -27,7 +27,11 @@ if TYPE_CHECKING:
         Run as Run,
         Statistics as Statistics,
         activities as activities,
+        collected as collected,
         explain_idle as explain_idle,
+        has_waiting_tasks as has_waiting_tasks,
+        is_supervised as is_supervised,
+        shown as shown,
     )
     from shim.api.setup import (
         StoreAccess as StoreAccess,
@@ -48,7 +52,8 @@ if TYPE_CHECKING:
     from shim.formats.states import Cause as Cause, State as State
     from shim.logs import is_logging_json as is_logging_json, log as log
     from shim.readers.docker_flags import split_line as split_line
-    from shim.reports.text import printable as printable, table as table
+    from shim.reports.text import csv_text as csv_text, printable as printable, table as table
+    from shim.supervisor.orders import checked_address as checked_address
     from shim.task import Input as Input, Mount as Mount, Output as Output, Task as Task
     from shim.task.units import format_duration as format_duration, parse_size as parse_size
     from shim.track.activity import SCREENFUL as SCREENFUL
@@ -57,15 +62,16 @@ if TYPE_CHECKING:
 _NAMES = {
     "shim.api.executor": "Executor",
     "shim.api.job": "Job Result TaskFailedError as_completed",
-    "shim.api.run": "Run Statistics activities explain_idle",
-    "shim.api.launch": "launched",
+    "shim.api.run": "Run Statistics activities collected explain_idle has_waiting_tasks is_supervised shown",
+    "shim.api.launch": "launched rehearsed supervise_engine",
+    "shim.supervisor.orders": "checked_address",
     "shim.api.reading": "TaskList docker_line docker_task read_fields read_tasks task_list",
     "shim.api.setup": "StoreAccess configure doctor sdk_variables store_access write_settings",
     "shim.errors": "NOT_THE_COMMAND InvalidInputError SchedulerError ShimError StoreError some_of",
     "shim.formats.states": "Cause State",
     "shim.logs": "is_logging_json log",
     "shim.readers.docker_flags": "split_line",
-    "shim.reports.text": "printable table",
+    "shim.reports.text": "csv_text printable table",
     "shim.task": "Input Mount Output Task",
     "shim.task.units": "format_duration parse_size",
     "shim.track.status": "CLEANED Status",

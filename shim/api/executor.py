@@ -18,7 +18,7 @@ from shim.results.clashes import clash_among
 from shim.results.clean import clean
 from shim.services import Services
 from shim.settings import load_settings
-from shim.submit.dry_run import descriptions
+from shim.submit.dry_run import descriptions, forecast
 from shim.submit.naming import DEFAULT_TASK, checked_name, fresh_name
 from shim.task import Task, check_together
 from shim.task.units import parse_duration
@@ -52,7 +52,10 @@ class Executor:
         return self.map([task])[0]
 
     def map(self, tasks: Iterable[Task], *, pack: int = 1) -> list[Job]:
-        """Submit many tasks at the cost of one: all or, if any has a problem, none. A job runs `pack` in turn."""
+        """Submit many tasks at the cost of one: all or, if any has a problem, none. A job runs `pack` in turn.
+
+        A task with an input `step://NAME/PATH` waits for the task NAME, which is among these or already in the run.
+        """
         named, launcher = self._named(tasks, pack, self._numbers), self._launcher(self.name)
         launcher.submit(Request(named, pack, problems=check_together(named)))
         jobs = [Job(launcher, task.name or "") for task in named]
@@ -65,12 +68,18 @@ class Executor:
             descriptions(checked_name(self.name), self._named(tasks, pack, count(1)), pack, self._services.settings)
         )
 
+    def forecast(self, tasks: Iterable[Task]) -> dict[str, str]:
+        """By name, the tasks that `map` would run, each with the reason. It reads the store and changes nothing."""
+        decision = forecast(self._launcher(self.name).tracker, Request(self._named(tasks, 1, count(1))))
+        now = {each.entry.name: decision.reasons.get(each.entry.name, "it is new") for each in decision.now}
+        return now | {each.entry.name: "a task that it reads must run first" for each in decision.later}
+
     def open(self, address: str) -> Run:
-        """The tasks of `RUN`, or the one of `RUN/TASK`, whichever process submitted them."""
+        """The tasks of `RUN`, of `RUN/STEP` or of `RUN/TASK`, whichever process submitted them."""
         name, _, task = address.partition("/")
         launcher = self._launcher(name)
         launcher.look()
-        return Run(launcher, launcher.tracker.select(task.rstrip("/") or None))
+        return Run(launcher, launcher.tracker.select(task.rstrip("/") or None), task.rstrip("/"))
 
     def attach(self, address: str) -> list[Job]:
         """The jobs of `open(address)`."""

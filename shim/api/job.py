@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shim.errors import ShimError
+from shim.errors import InvalidInputError, ShimError, some_of
 from shim.formats.states import State
 from shim.launcher import Launcher
 from shim.results import logs
-from shim.results.fetch import fetch, outputs
+from shim.results.fetch import fetch, outputs, read_verified
 from shim.track.status import Status
 
 LOG_LIMIT = 32 * 2**20
@@ -25,7 +25,7 @@ class Result:
 
 
 class TaskFailedError(ShimError):
-    """A task failed or was cancelled."""
+    """A task failed, was cancelled, or is blocked by one that was."""
 
     def __init__(self, status: Status) -> None:
         super().__init__(status)
@@ -88,10 +88,22 @@ class Job:
             return logs.growing(tracker, self.name, streams, self._launcher.follow([self.name]))
         return (logs.of_every_execution if every_attempt else logs.latest)(tracker, self.name, streams)
 
-    def fetch(self, directory: str | os.PathLike[str]) -> list[Path]:
+    def read(self, output: str) -> bytes:
+        """Waits, and returns one output file, verified. Raises TaskFailedError unless the task succeeded."""
+        self.result()
+        files = {each.name: each for each in outputs(self._launcher.tracker, self.name) if not each.is_directory}
+        if not (stored := files.get(output.removeprefix("./"))):
+            raise InvalidInputError(
+                f"{self.id} has no output {output!r}. It stored {some_of(list(files)) or 'nothing'}."
+            )
+        return read_verified(self._launcher.tracker.store, stored)
+
+    def fetch(self, directory: str | os.PathLike[str], *, include: str | Sequence[str] = ()) -> list[Path]:
         """Waits, then downloads the outputs and verifies them. A failed task's are those that it got to write."""
         self.wait()
-        return fetch(self._launcher.tracker, {self.name: Path(directory)})
+        return fetch(
+            self._launcher.tracker, {self.name: Path(directory)}, [include] if isinstance(include, str) else include
+        )
 
     def _stream(self, stream: str, limit: int | None) -> str:
         end, skipped = logs.tail(self._launcher.tracker, self.name, stream, limit)

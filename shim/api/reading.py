@@ -7,13 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from shim.errors import InvalidInputError, refuse_all
+from shim.inputs.resolve import Request
 from shim.logs import log
+from shim.pipeline.expansion import expand_pipeline
 from shim.readers.docker_line import DockerLine, translate
 from shim.readers.env_files import parse_env, read_env_file
+from shim.readers.grids import parse_grid
+from shim.readers.rows import RowSource
 from shim.readers.tables import Rows, expand
 from shim.readers.task_files import read_task_file
 from shim.submit.naming import DEFAULT_TASK, table_run_name
-from shim.task import Task
+from shim.task import Input, Task
+from shim.task.model import WHAT_TO_RUN
+from shim.task.scripts import has_pipe
 from shim.task.site_keys import layered
 
 PathName = str | os.PathLike[str]
@@ -26,6 +32,10 @@ class TaskList:
 
     rows: Rows
     run_name: str | None = None  # of a table, unless the user gives one
+    is_whole: bool = False  # all of a pipeline
+
+    def request(self, pack: int) -> Request:
+        return Request(self.rows.tasks, pack, self.rows.lines, self.rows.problems, is_whole=self.is_whole)
 
     def __iter__(self) -> Iterator[Task]:
         refuse_all(self.rows.problems)
@@ -38,11 +48,12 @@ def read_tasks(
     each: PathName | None = None,
     columns: Sequence[str] = (),
     only: Collection[str] = (),
+    grid: Mapping[str, Iterable[object]] | None = None,
     **fields: Any,
 ) -> list[Task]:
     """The tasks that `shim run FILE --each TABLE` would run. `fields` add to the file's, as flags do."""
     path = Path(file) if file else None
-    return list(task_list(read_fields(path, **fields), path, Path(each) if each else None, columns, only))
+    return list(task_list(read_fields(path, **fields), path, Path(each) if each else None, columns, only, grid or ()))
 
 
 def read_fields(
@@ -51,18 +62,37 @@ def read_fields(
     env_files: Iterable[Path] = (),
     variables: Iterable[str] = (),
     submit_keys: Iterable[str] = (),
+    optional_inputs: Iterable[str] = (),
     **given: Any,
 ) -> dict[str, Any]:
-    """What is given adds to the file's lists and tables, and replaces its other fields."""
+    """What is given adds to the file's lists and tables, and replaces its other fields. In a pipeline, each step's."""
     fields = read_task_file(file) if file else {}
-    env = dict(fields.get("env", {}))
-    for path in env_files:
-        env |= read_env_file(path)
-    given["env"] = env | parse_env(variables) | given.get("env", {}) or None
-    given["submit"] = layered(_with_submit_keys(fields.get("submit", {}), submit_keys), given.get("submit", {})) or None
-    for name in _ADDED_TO:
-        given[name] = (*fields.get(name, ()), *given.get(name, ()))
-    return fields | {name: value for name, value in given.items() if value not in (None, ())}
+    env = {name: value for path in env_files for name, value in read_env_file(path).items()}
+    given["env"] = env | parse_env(variables) | given.get("env", {})
+    given["submit"] = layered(_with_submit_keys({}, submit_keys), given.get("submit", {}))
+    given["inputs"] = (*given.get("inputs", ()), *(Input.split(each) | {"optional": True} for each in optional_inputs))
+    if "steps" not in fields:
+        return _laid_over(fields, given)
+    if any(map(given.get, WHAT_TO_RUN)):
+        raise InvalidInputError(f"{file} has steps, each with its own script. Leave out the command.")
+    defaults = {key: value for key, value in fields.items() if key not in ("steps", "name")}
+    steps = {name: _laid_over(_step_over(defaults, step), given) for name, step in fields["steps"].items()}
+    return {"steps": steps, "name": given.get("name") or fields.get("name", "")}
+
+
+def _step_over(defaults: Mapping[str, Any], step: Mapping[str, Any]) -> dict[str, Any]:
+    return _laid_over({key: value for key, value in defaults.items() if key != "outputs" or key not in step}, step)
+
+
+def _laid_over(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    upper = {name: value for name, value in upper.items() if value not in (None, (), {})}
+    merged = {name: v for name, v in lower.items() if name not in WHAT_TO_RUN or not WHAT_TO_RUN & upper.keys()} | upper
+    merged |= {name: (*lower.get(name, ()), *upper.get(name, ())) for name in _ADDED_TO if name in merged}
+    if "env" in merged:
+        merged["env"] = {**lower.get("env", {}), **upper.get("env", {})}
+    if "submit" in merged:
+        merged["submit"] = layered(*(_with_submit_keys(each.get("submit", {}), ()) for each in (lower, upper)))
+    return merged
 
 
 def task_list(
@@ -71,16 +101,32 @@ def task_list(
     table: Path | None = None,
     columns: Sequence[str] = (),
     only: Collection[str] = (),
+    grid: Iterable[str] | Mapping[str, Iterable[object]] = (),
 ) -> TaskList:
-    if only and not table:
+    values = parse_grid(grid)
+    source = RowSource(table, only, columns, values) if table or values else None
+    if only and not source:
         raise InvalidInputError("--only picks a row of a table. Give the table with --each.")
     if columns and not table:
         raise InvalidInputError("--columns names the columns of a table. Give the table with --each.")
-    if "command" not in fields:
-        raise InvalidInputError("No command is given. Put it after --, or in a task file.")
-    if table:
-        return TaskList(expand(fields, table, only, columns), table_run_name(table, file, fields["command"]))
+    if not fields.keys() & {"steps", *WHAT_TO_RUN}:
+        raise InvalidInputError("No command is given. Put it after --, or give a task file a script.")
+    _hint_at_script(fields.get("steps", {"": fields}).values())
+    name = table_run_name(table, file, fields.get("command") or fields.get("script"), sorted(values))
+    if "steps" in fields:
+        return TaskList(expand_pipeline(fields, source), name, is_whole=not only)
+    if source:
+        return TaskList(expand(fields, source), name)
     return TaskList(Rows([Task(**{"name": DEFAULT_TASK, **fields})]))
+
+
+def _hint_at_script(tasks: Iterable[Mapping[str, Any]]) -> None:
+    strings = (command for fields in tasks if isinstance(command := fields.get("command"), str))
+    if any(has_pipe(command) or "\n" in command.strip() for command in strings):
+        log.warning(
+            "A `command` fails only if its last part does, so a failure earlier in a pipe or on an earlier line "
+            "passes for a success. Write `script` in its place to stop at any failure."
+        )
 
 
 def docker_task(words: Sequence[str], *, drop_unsupported: bool = False) -> Task:

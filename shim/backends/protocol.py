@@ -1,6 +1,6 @@
 """What every backend offers, and the terms in which it reports."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -45,6 +45,18 @@ class JobSet:
         return f"{PLAN}{job // jobs_per_plan(self.pack)}"
 
 
+@dataclass(frozen=True)
+class SupervisorJob:
+    """A launcher, to be run beside the scheduler and started again whenever it is killed."""
+
+    run: RunKeys
+    token: str
+    command: Sequence[str]
+    directory: Path
+    log: str  # in that directory
+    notify: str | None
+
+
 class Phase(Enum):
     IDLE = auto()
     RUNNING = auto()
@@ -66,6 +78,7 @@ class JobView:
     starts: int = 0
     failed_on: tuple[str, ...] = ()  # the machines on which it could not start, if that is its latest trouble
     is_conclusive: bool = True  # a fault of the image is not just one worker's word
+    is_leaving: bool = False  # it runs, and has been removed
 
 
 @dataclass
@@ -98,6 +111,8 @@ class Backend(Protocol):
         """Fit the requirements to the machines there are, or refuse them with the reason."""
 
     def submit(self, jobs: JobSet) -> None: ...
+
+    def supervise(self, job: SupervisorJob) -> None: ...
 
     def poll(self, run: RunKeys) -> dict[str, Cluster]:
         """The run's jobs that have not left the queue, by token."""

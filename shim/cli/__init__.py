@@ -10,7 +10,7 @@ import click
 from shim.api import NOT_THE_COMMAND, ShimError
 
 COMMANDS = {
-    "run": "Run a task, or one task for each row of a table.",
+    "run": "Run a task or a pipeline, once or for each row of a table.",
     "docker": "Run what you would have typed after `docker`.",
     "status": "Show the state of a run's tasks.",
     "wait": "Wait for a run to end.",
@@ -19,6 +19,8 @@ COMMANDS = {
     "cancel": "Stop a run or one of its tasks.",
     "retry": "Run failed tasks again, from the stored record.",
     "fetch": "Download outputs and verify them.",
+    "collect": "Join the tasks' JSON or CSV outputs into one table.",
+    "show": "Show what was run, on what, and what came of it.",
     "stats": "Report times and resource use.",
     "list": "List the runs in the store.",
     "clean": "Delete finished runs from the store.",

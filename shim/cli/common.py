@@ -24,7 +24,20 @@ def options(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 address_argument = click.argument("address", metavar="RUN[/TASK]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON, one object a line.")
 profile_option = click.option("--profile", help="A named set of settings, or a .toml file of them.")
-detach_option = click.option("--detach", is_flag=True, help="Submit, print the run's name and return.")
+detach_option = click.option(
+    "--detach", is_flag=True, help="Submit, print the run's name and return. A pipeline is left to a supervisor."
+)
+supervise_options = options(
+    click.option(
+        "--supervise", is_flag=True, help="Return, and leave the run to a launcher that is a job of the schedd."
+    ),
+    click.option(
+        "--notify",
+        metavar="ADDRESS",
+        callback=lambda _, __, address: address if address is None else api.checked_address(address),
+        help="The same, and send one e-mail when it ends.",
+    ),
+)
 pack_option = click.option("--pack", type=click.IntRange(1), help="Run this many tasks in each job, in turn.")
 resource_options = options(
     click.option("--cpus", type=int, help="Cores.  [default: 1]"),

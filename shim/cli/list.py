@@ -5,7 +5,7 @@ import click
 from shim import api
 from shim.cli import common
 
-COLUMNS = ("run", "submitted", "tasks", "succeeded", "failed", "cancelled", "open")
+COLUMNS = ("run", "submitted", "tasks", "succeeded", "failed", "cancelled", "blocked", "open")
 
 
 @click.command("list")

@@ -11,7 +11,26 @@ from shim.cli.progress import watch
 INTERRUPTED = 130
 
 
-def wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool = False) -> int:
+def leave_or_wait(
+    run: "api.Run",
+    *,
+    as_json: bool,
+    as_many: bool = False,
+    detach: bool = False,
+    supervise: bool = False,
+    notify: str | None = None,
+) -> int:
+    if supervise or notify or (detach and api.has_waiting_tasks(run)):
+        try:
+            run.supervise(notify=notify)
+        except api.SchedulerError as error:
+            api.log.warning(str(error))
+    elif not detach:
+        return _wait_and_report(run, as_json=as_json, as_many=as_many)
+    return _report_detached(run, as_json=as_json)
+
+
+def _wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool) -> int:
     """One task gives its own streams and exit code. Many give 0 if all succeeded, else 1."""
     try:
         statuses = watch(run)
@@ -24,6 +43,8 @@ def wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool = False) -> 
     except KeyboardInterrupt:
         wait, cancel = wording.typed("wait", run.name), wording.typed("cancel", run.name)
         api.log.info(f"Detached; the run goes on. Return with {wait}, or stop it with {cancel}.")
+        if api.has_waiting_tasks(run) and not api.is_supervised(run):
+            api.log.info(f"Its later steps start only while a launcher waits: `shim wait {run.name} --supervise`.")
         sys.exit(INTERRUPTED)
     for line in () if is_one else wording.failures(statuses):
         api.log.info(line)
@@ -33,7 +54,7 @@ def wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool = False) -> 
     return statuses[0].exit_status if is_one else int(any(s.state is not api.State.SUCCEEDED for s in statuses))
 
 
-def report_detached(run: "api.Run", *, as_json: bool) -> int:
+def _report_detached(run: "api.Run", *, as_json: bool) -> int:
     if as_json:
         common.print_statuses(run.statuses())
     else:

@@ -26,7 +26,11 @@ class Display(Protocol):
 def watch(run: "api.Run") -> list[Status]:
     """Wait for the tasks to end, and return their final statuses."""
     statuses = {status.task: status for status in run.statuses()}
-    said = {name: _gist(status) for name, status in statuses.items() if status.state.is_final}
+    said = {
+        name: _gist(status)
+        for name, status in statuses.items()
+        if status.state.is_final or status.state is State.WAITING
+    }
     silence = _Silence(run)
     with _display(run) as display:
         for latest in run.follow():
@@ -34,7 +38,7 @@ def watch(run: "api.Run") -> list[Status]:
             changed = [status for status in latest if said.get(status.task) != _gist(status)]
             said.update((status.task, _gist(status)) for status in changed)
             display.show(statuses, changed)
-            silence.check(latest, broken=bool(changed))
+            silence.check([status for status in latest if status.state is not State.WAITING], broken=bool(changed))
     return list(statuses.values())
 
 
@@ -66,7 +70,7 @@ class _Lines:
                 _say(status)
         elif changed and time.monotonic() - self._counted_at > COUNTS_EVERY_SECONDS:
             self._counted_at = time.monotonic()
-            log.info("; ".join([wording.counts(statuses.values()), *wording.failures(statuses.values())]))
+            log.info("; ".join([wording.overview(statuses.values()), *wording.failures(statuses.values())]))
 
 
 class _Live:
@@ -83,9 +87,11 @@ class _Live:
         self.screen = Live(self, console=Console(stderr=True), transient=True, redirect_stdout=False)
 
     def show(self, statuses: dict[str, Status], changed: Sequence[Status]) -> None:
-        self._summary = [wording.counts(statuses.values())]
+        self._summary = [wording.overview(statuses.values())]
         self._failures = list(wording.failures(statuses.values()))
-        under_way = [status for status in statuses.values() if not status.state.is_final]
+        under_way = [
+            status for status in statuses.values() if not status.state.is_final and status.state is not State.WAITING
+        ]
         self._rows = sorted(under_way, key=lambda s: (s.state is not State.HELD, s.state is State.QUEUED))[
             : api.SCREENFUL
         ]

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from shim.cli import common
-from shim.cli.outcome import report_detached, wait_and_report
+from shim.cli.outcome import leave_or_wait
 
 
 @click.command("retry")
@@ -15,9 +15,11 @@ from shim.cli.outcome import report_detached, wait_and_report
 @common.pool_options
 @common.pack_option
 @common.detach_option
+@common.supervise_options
 @common.json_option
-def command(address: str, pack: int | None, detach: bool, as_json: bool, **flags: Any) -> int:
+def command(address: str, pack: int | None, **flags: Any) -> int:
     """Run again what failed, was cancelled or has changed, from the stored record alone."""
+    manner = {name: flags.pop(name) for name in ("detach", "supervise", "notify", "as_json")}
     with common.existing_run(address, **common.take_settings(flags)) as run:
         run.retry(pack=pack, **{name: value for name, value in flags.items() if value is not None})
-        return (report_detached if detach else wait_and_report)(run, as_json=as_json)
+        return leave_or_wait(run, **manner)

@@ -29,9 +29,17 @@ class RunCommand(click.Command):
 @click.command("run", cls=RunCommand)
 @click.argument("words", nargs=-1)
 @click.option("--image", help="name:tag, docker://, oras://, a .sif path or URL, /cvmfs/..., or a directory.")
+@click.option("--script", metavar="TEXT", help="In the place of a command: shell code that stops at any failure.")
 @click.option("--runtime", type=click.Choice(["any", "docker", "apptainer"]))
 @click.option(
     "-i", "--input", "inputs", multiple=True, metavar="[NAME=]SOURCE", help="A file or directory, s3:// or local."
+)
+@click.option(
+    "--optional-input",
+    "optional_inputs",
+    multiple=True,
+    metavar="[NAME=]SOURCE",
+    help="The same, left out if its cell is empty or it does not exist.",
 )
 @click.option(
     "-o", "--output", "outputs", multiple=True, metavar="PATTERN[=s3://...]", help="[default: every new path]"
@@ -52,29 +60,32 @@ class RunCommand(click.Command):
 @click.option("--name", help="The run's name. Under an earlier run's, only what failed or changed runs again.")
 @click.option("--each", "table", type=FILE, help="One task for each row of this CSV or TSV.")
 @click.option("--columns", metavar="A,B", help="With --each, the table has no header, and these are its columns.")
-@click.option("--only", multiple=True, metavar="NAME", help="With --each, only this row.")
+@click.option("--grid", multiple=True, metavar="NAME=A,B", help="A row for each combination of these values.")
+@click.option("--only", multiple=True, metavar="NAME", help="With --each or --grid, only this row.")
 @common.pack_option
 @common.detach_option
-@click.option("--dry-run", is_flag=True, help="Print the submit description, and submit nothing.")
+@common.supervise_options
+@click.option("--dry-run", is_flag=True, help="Say what would run and why, and submit nothing.")
 @common.json_option
 def command(
     words: tuple[str, ...],
     table: Path | None,
     columns: str | None,
     only: tuple[str, ...],
+    grid: tuple[str, ...],
     pack: int | None,
     **flags: Any,
 ) -> int:
-    """Run a task, or one task for each row of a table.
+    """Run a task or a pipeline, once or for each row of a table.
 
-    For one task, the exit status is the command's own, or 125 for any other failure. With --each it is 0 if all
-    succeeded, else 1.
+    For one task, the exit status is the command's own, or 125 for any other failure. For a table or a pipeline it
+    is 0 if all succeeded, else 1.
     """
     task_file, settings = _task_file(words), common.take_settings(flags)
-    manner = {name: flags.pop(name) for name in ("name", "detach", "dry_run", "as_json")}
+    manner = {name: flags.pop(name) for name in ("name", "detach", "supervise", "notify", "dry_run", "as_json")}
     headings = () if columns is None else columns.split(",")
     fields = engines.completed(api.read_fields(task_file, **flags), settings)
-    return launch(api.task_list(fields, task_file, table, headings, only), settings, pack=pack or 1, **manner)
+    return launch(api.task_list(fields, task_file, table, headings, only, grid), settings, pack=pack or 1, **manner)
 
 
 def _task_file(words: tuple[str, ...]) -> Path | None:

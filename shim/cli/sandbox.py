@@ -64,6 +64,14 @@ def env(directory: Path | None) -> None:
 
 
 @command.command()
+@click.argument("packages", nargs=-1, required=True)
+@click.option("--dir", "directory", type=click.Path(path_type=Path), envvar="SHIM_SANDBOX_DIR", help="As for `up`.")
+def image(packages: tuple[str, ...], directory: Path | None) -> None:
+    """Make an image that holds these Debian packages, and print its name."""
+    click.echo(sandbox.with_packages(sandbox.attach(directory), packages))
+
+
+@command.command()
 @directory_option
 def down(directory: Path | None) -> None:
     """Stop the sandbox and its jobs. Its objects and logs stay."""

@@ -3,11 +3,21 @@
 import shlex
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from shim.api import CLEANED, Cause, State, Status, format_duration, printable, some_of
 
-_ORDER = (State.SUCCEEDED, State.RUNNING, State.QUEUED, State.HELD, State.FAILED, State.CANCELLED)
+_ORDER = (
+    State.SUCCEEDED,
+    State.RUNNING,
+    State.QUEUED,
+    State.HELD,
+    State.WAITING,
+    State.FAILED,
+    State.CANCELLED,
+    State.BLOCKED,
+)
+MOST_STEPS = 12
 _FAILURES = {
     Cause.INPUT: "could not get their inputs",
     Cause.OUTPUT: "did not deliver their outputs",
@@ -25,6 +35,31 @@ def counts(statuses: Iterable[Status]) -> str:
     return ", ".join(
         f"{found[state]} {'done' if state is State.SUCCEEDED else state}" for state in _ORDER if found[state]
     )
+
+
+def overview(statuses: Collection[Status]) -> str:
+    """The counts; of a pipeline, `index 1/1   align 11/12, 1 failed   report blocked by align.S07`."""
+    steps = defaultdict(list)
+    for status in statuses:
+        steps[status.step].append(status)
+    if None in steps or len(steps) > MOST_STEPS:
+        return counts(statuses)
+    return printable("   ".join(f"{step} {_of_step(members)}" for step, members in steps.items()))
+
+
+def _of_step(statuses: Sequence[Status]) -> str:
+    if all(status.blocked_by for status in statuses):
+        return f"blocked by {some_of(list(dict.fromkeys(status.blocked_by or '' for status in statuses)), 2)}"
+    done = sum(status.state is State.SUCCEEDED for status in statuses)
+    rest = counts(status for status in statuses if status.state not in (State.SUCCEEDED, State.WAITING))
+    return f"{done}/{len(statuses)}" + f", {rest}" * bool(rest)
+
+
+def time_taken(status: Status) -> str:
+    """How long the command ran, or else how long the task has been in its state."""
+    if status.state.is_final:
+        return "" if status.run_seconds is None else f"ran {format_duration(status.run_seconds)}"
+    return f"for {age(status)}"
 
 
 def change(status: Status) -> str:
@@ -57,9 +92,11 @@ def last_line(statuses: Sequence[Status]) -> str:
     if stuck := first.get(State.FAILED) or first.get(State.HELD):
         is_over = all(status.state.is_final for status in statuses)
         advice = f"{typed('why', stuck.address)}, then {typed('retry' if is_over else 'wait', run)}"
-    elif State.RUNNING in first or State.QUEUED in first:
+    elif not all(state.is_final for state in first):
         advice = typed("wait", run)
+    elif State.BLOCKED in first and State.CANCELLED not in first:
+        advice = typed("why", first[State.BLOCKED].address)
     else:
         has_outputs = any(status.reason != CLEANED for status in statuses)
         advice = typed("retry" if State.CANCELLED in first else "fetch" if has_outputs else "logs", run)
-    return f"{run}: {counts(statuses)}. Next: {advice}"
+    return f"{run}: {overview(statuses)}. Next: {advice}"

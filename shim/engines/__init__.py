@@ -11,7 +11,11 @@ _FUSION_WRAPPER = re.compile(r"/fusion/s3/.+/\.command\.run")
 
 
 def is_engines_task(fields: Mapping[str, Any]) -> bool:
-    return bool(_FUSION_WRAPPER.search(str(fields["command"]))) if "command" in fields else "workdir" in fields
+    return (
+        bool(_FUSION_WRAPPER.search(str(fields["command"])))
+        if "command" in fields
+        else "workdir" in fields and "script" not in fields
+    )
 
 
 def completed(fields: Mapping[str, Any], settings: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -10,6 +10,7 @@ SUBMISSION = "submission."
 RECEIPT = "receipt."
 NOTE = "note."
 CLEANED = "cleaned."
+STOPPED = "stopped."
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class RunKeys:
         """The tag on the run's jobs. Runs of one name under different roots do not share it."""
         return hashlib.sha256(self.prefix.encode()).hexdigest()[:16]
 
+    def is_supervisor(self, token: str) -> bool:
+        """A supervisor's token starts with its run's id, and is longer than any batch's."""
+        return token.startswith(self.id)
+
     def submission(self, number: int) -> str:
         return f"{self.index}{SUBMISSION}{number:06}"
 
@@ -41,6 +46,10 @@ class RunKeys:
     def cleaned(self, token: str) -> str:
         """An empty object that says that a batch's outputs were deleted, and its logs kept."""
         return f"{self.index}{CLEANED}{FORMAT}.{token}"
+
+    def stopped(self, token: str) -> str:
+        """An empty object that stands for a note of cancellation, for each task of a batch that has no other."""
+        return f"{self.index}{STOPPED}{FORMAT}.{token}"
 
     def default_workdir(self, task: str) -> str:
         return f"{self.prefix}{task}/"

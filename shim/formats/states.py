@@ -10,10 +10,12 @@ class State(StrEnum):
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
+    WAITING = "waiting"  # for a task whose outputs it reads
+    BLOCKED = "blocked"  # by such a task that did not succeed
 
     @property
     def is_final(self) -> bool:
-        return self in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+        return self in (State.SUCCEEDED, State.FAILED, State.CANCELLED, State.BLOCKED)
 
 
 class Cause(StrEnum):

@@ -4,15 +4,17 @@ import gzip
 import io
 import json
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from shim.formats.states import Cause, State
 from shim.formats.versions import FORMAT, UnreadableError, check_format, reading
 from shim.task import Task
 
 MAX_SUBMISSION_BYTES = 1024 * 2**20
+PIPELINE_FORMAT = 2  # a reader of format 1 would hand waiting tasks to the scheduler
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +27,19 @@ class Entry:
     workdir: str | None = None
     own_markers: bool = False
     bundles: dict[str, str] | None = None  # the stored copy of each local input
+    etags: str | None = None  # a word for each input: a file's ETag, or a digest of several files'
+    parents: list[str] | None = None
 
     @property
     def task(self) -> Task:
         return Task(**json.loads(self.definition))
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: State
+    cause: Cause | None
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,15 @@ class Batch:
     token: str
     pack: int
     entries: list[Entry]
+    image: str | None = None
+    image_digest: str | None = None  # as its registry gave it when the batch was submitted
+    # With either of these, no scheduler ever gets the batch.
+    waits: bool = False  # for its tasks' parents. Each task moves to a later batch when its turn comes
+    ending: Ending | None = None  # of tasks that were waiting
+
+    @property
+    def has_jobs(self) -> bool:
+        return not (self.waits or self.ending)
 
 
 @dataclass(frozen=True)
@@ -50,6 +70,8 @@ class Submission:
     batches: list[Batch]
     format: int = field(default=FORMAT)
     home: dict[str, Any] | None = None  # of a retry: the run's own settings, which the next retry starts from again
+    kept: list[str] = field(default_factory=list)  # tasks whose last batch with jobs counts again
+    dropped: list[str] = field(default_factory=list)  # tasks that the run's pipeline no longer has
 
     @property
     def scheduler(self) -> dict[str, str | None]:
@@ -61,13 +83,15 @@ class Submission:
         return self.site | self.scheduler
 
     def encode(self) -> bytes:
-        return gzip.compress(_ADAPTER.dump_json(self), compresslevel=1)
+        is_plain = not (self.kept or self.dropped) and all(batch.has_jobs for batch in self.batches)
+        versioned = replace(self, format=FORMAT if is_plain else PIPELINE_FORMAT)
+        return gzip.compress(_ADAPTER.dump_json(versioned), compresslevel=1)
 
     @staticmethod
     def parse(body: bytes, url: str) -> "Submission":
         with reading(url):
             fields = json.loads(_inflate(body, url))
-            check_format(fields.get("format"), url)
+            check_format(fields.get("format"), url, PIPELINE_FORMAT)
             return _ADAPTER.validate_python(fields)
 
 

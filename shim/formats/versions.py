@@ -12,11 +12,11 @@ class UnreadableError(StoreError):
     """Something that the shim stored is damaged, or has a newer format."""
 
 
-def check_format(found: object, url: str) -> None:
+def check_format(found: object, url: str, newest: int = FORMAT) -> None:
     if not isinstance(found, int):
         raise ValueError("no format version")
-    if found > FORMAT:
-        raise UnreadableError(f"{url} has format {found}; this condor-shim reads up to {FORMAT}. Upgrade condor-shim.")
+    if found > newest:
+        raise UnreadableError(f"{url} has format {found}; this condor-shim reads up to {newest}. Upgrade condor-shim.")
 
 
 @contextmanager

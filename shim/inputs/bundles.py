@@ -24,6 +24,7 @@ from shim.store.objects import Object
 from shim.store.progress import progress
 
 IGNORE_FILE = ".shimignore"
+ALWAYS_IGNORED = ["__pycache__/"]  # unless the file says otherwise: merely importing a package would change it
 MAX_IGNORE_BYTES = 2**20
 MAX_DEPTH = 400
 FIXED_MTIME = 946_771_200  # so that the same files always make the same tar
@@ -93,7 +94,7 @@ def _tar(directory: Path, temporary: Path) -> Path:
 def _read_patterns(path: Path) -> GitIgnoreSpec:
     lines = read_text(path, MAX_IGNORE_BYTES).split("\n") if path.exists() else []
     try:
-        return GitIgnoreSpec.from_lines(lines)
+        return GitIgnoreSpec.from_lines([*ALWAYS_IGNORED, *lines])
     except (ValueError, re.error) as error:
         raise refusal(path, None, f"{error}. Write each line as in a .gitignore.") from None
 
@@ -138,6 +139,13 @@ def upload(store: Store, bundles: Mapping[str, Bundle]) -> dict[str, Object]:
 
         stored.update(zip(missing, concurrently(send, list(missing)), strict=True))
     return {source: found for source, bundle in bundles.items() if (found := stored[bundle.url])}
+
+
+def look_up(store: Store, bundles: Mapping[str, Bundle]) -> dict[str, Object]:
+    """What `upload` would return, as far as that can be told without storing anything."""
+    urls = list({bundle.url for bundle in bundles.values()})
+    stored = dict(zip(urls, concurrently(store.head, urls), strict=True))
+    return {source: stored[bundle.url] or Object(bundle.url, 0, "", 0) for source, bundle in bundles.items()}
 
 
 def _refuse_if_changed(store: Store, url: str, path: Path) -> None:

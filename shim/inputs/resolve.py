@@ -38,11 +38,21 @@ class Request:
     problems: Sequence[str] = ()
     bundles: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by task name, from the run's record
     home: dict[str, Any] | None = None  # see Submission
+    is_whole: bool = False  # a pipeline, which replaces whatever else the run had
+    waited_in: Mapping[str, str] = field(default_factory=dict)  # for tasks whose turn has come, their batches' tokens
 
     def label(self, task: Task) -> str:
         if task.name in self.lines:
             return f"row {self.lines[task.name or '']} ({task.name}): "
         return f"{task.name}: " if len(self.tasks) > 1 else ""
+
+
+class FaultyTasksError(InvalidInputError):
+    """Some tasks whose turn has come cannot be given their inputs. The others can."""
+
+    def __init__(self, faults: Mapping[str, str]) -> None:
+        super().__init__(next(iter(faults.values())))
+        self.faults = faults
 
 
 class _Wanted(NamedTuple):
@@ -51,51 +61,58 @@ class _Wanted(NamedTuple):
     directory_name: str
     matches_in: str = ""  # the directory for a wildcard's matches
     is_written: bool = False
+    is_optional: bool = False
 
 
-def resolve(store: Store, run: RunKeys, request: Request, claim: Claim) -> list[ResolvedTask]:
-    """Uploads local inputs, but only once nothing at all is wrong."""
+def resolve(store: Store, run: RunKeys, request: Request, claim: Claim | None) -> list[ResolvedTask]:
+    """Uploads local inputs, but only with a claim, and once nothing at all is wrong. Other tasks' outputs are left."""
     tasks = request.tasks
     wanted = {each for task in tasks for each in _wanted(task)}
     s3_inputs = S3Inputs(store, {each.source for each in wanted})
     fetch_lists, faults = _try_all(lambda each: _find(s3_inputs, each), wanted)
     _, bad_buckets = _try_all(lambda bucket: _check_bucket(store, bucket), {b for t in tasks for b in _destinations(t)})
     _, bad_places = _try_all(lambda url: _check_destination(s3_inputs, url), {u for t in tasks for u in _starred(t)})
-    _, bad_images = _try_all(_check_image, {task.image for task in tasks})
     recorded = {url: Bundle(url, None) for known in request.bundles.values() for url in known.values()}
     with TemporaryDirectory() as temporary:
-        sources = {source for task in tasks for source in _local(task, request)} - recorded.keys()
+        sources = {source for task in tasks for source in _local(task, request)} - recorded.keys() - {""}
         packed, unreadable = _try_all(lambda source: bundles.pack(Path(source), run.root, Path(temporary)), sources)
         fault_of: dict[Hashable, str] = {**faults, **unreadable}  # type: ignore[dict-item]
-        problems = [
-            request.label(task) + fault_of[each]
-            for task in tasks
-            for each in (*_wanted(task), *_local(task, request))
-            if each in fault_of
-        ]
-        problems += [*bad_buckets.values(), *bad_places.values(), *bad_images.values(), *_unset_secrets(tasks)]
-        refuse_all([*request.problems, *problems])
-        claim.take({bundle.url for bundle in (recorded | packed).values()})
-        uploaded = bundles.upload(store, recorded | packed)
+        faulty = [(t, fault_of[each]) for t in tasks for each in (*_wanted(t), *_local(t, request)) if each in fault_of]
+        if faulty and request.waited_in:
+            raise FaultyTasksError({task.name or "": fault for task, fault in faulty})
+        problems = [request.label(task) + fault for task, fault in faulty]
+        refuse_all([*request.problems, *problems, *bad_buckets.values(), *bad_places.values(), *lacking_here(tasks)])
+        if claim:
+            claim.take({bundle.url for bundle in (recorded | packed).values()})
+        uploaded = (bundles.upload if claim else bundles.look_up)(store, recorded | packed)
 
     @cache
     def bundled(source: str, name: str) -> FetchList:
-        return bundles.fetch_list_of(store, uploaded[source], name)
+        return bundles.fetch_list_of(store, uploaded[source], name) if source else NOTHING
 
     def resolve_one(task: Task) -> ResolvedTask:
         remote, local = map(fetch_lists.__getitem__, _wanted(task)), _local(task, request)
-        inputs = tuple(bundled(next(local), each.name) if each.is_local else next(remote) for each in task.inputs)
+        inputs = tuple(
+            bundled(next(local), each.name) if each.is_local else NOTHING if each.parent else next(remote)
+            for each in task.inputs
+        )
         mounts = tuple(next(remote) for mount in task.mounts if mount.is_s3)
         return ResolvedTask(
             task, task.workdir or run.default_workdir(task.name or ""), next(remote, NOTHING), inputs, mounts
         )
 
     resolved = list(map(resolve_one, tasks))
-    refuse_all([request.label(each.task) + clash for each in resolved if (clash := _clash_of_matches(each))])
+    refuse_all(
+        [
+            request.label(each.task) + clash
+            for each in resolved
+            if not each.task.parents and (clash := clash_of_matches(each))
+        ]
+    )
     return resolved
 
 
-def _clash_of_matches(resolved: ResolvedTask) -> str | None:
+def clash_of_matches(resolved: ResolvedTask) -> str | None:
     try:
         if any(may_be_glob(source) for source in resolved.task.inputs):
             refuse_overlap("inputs", [names.relative_path(name) for name in resolved.input_names])
@@ -106,8 +123,8 @@ def _clash_of_matches(resolved: ResolvedTask) -> str | None:
 
 def _wanted(task: Task) -> Iterator[_Wanted]:
     """Inputs, then mounts, then a prepared work directory."""
-    for each in (each for each in task.inputs if not each.is_local):
-        yield _Wanted(each.source, each.name, each.name, each.name if is_named(each) else "")
+    for each in (each for each in task.inputs if each.source.startswith(names.S3)):
+        yield _Wanted(each.source, each.name, each.name, each.name if is_named(each) else "", is_optional=each.optional)
     for mount in (mount for mount in task.mounts if mount.is_s3):
         yield _Wanted(mount.source, posixpath.basename(mount.target), "", is_written=not mount.read_only)
     if task.workdir:
@@ -115,9 +132,11 @@ def _wanted(task: Task) -> Iterator[_Wanted]:
 
 
 def _local(task: Task, request: Request) -> Iterator[str]:
-    """The path of each local input, or the address of the copy that the run's record names."""
-    recorded = request.bundles.get(task.name or "", {})
-    return (recorded.get(each.source, each.source) for each in task.inputs if each.is_local)
+    """The path of each local input, or the address of the copy that the run's record names; or "" if it is left out."""
+    recorded = request.bundles.get(task.name or "")
+    for each in (each for each in task.inputs if each.is_local):
+        is_absent = each.optional and (recorded is not None or not os.path.lexists(each.source))
+        yield (recorded or {}).get(each.source, "" if is_absent else each.source)
 
 
 def _destinations(task: Task) -> Iterator[str]:
@@ -148,11 +167,11 @@ def _find(s3_inputs: S3Inputs, wanted: _Wanted) -> FetchList:
         raise InvalidInputError(
             _NO_WILDCARD.format(wanted.source) + " Name a folder, or take the matches with -i or :ro."
         )
-    if not GLOB.search(wanted.source):
-        raise InvalidInputError(f"{wanted.source} does not exist. Check the address, or upload it.")
-    if not (fetch_list := s3_inputs.match(wanted.source, wanted.matches_in)):
-        raise InvalidInputError(f"{wanted.source} does not exist, and matches nothing. Check the address.")
-    return fetch_list
+    is_glob = GLOB.search(wanted.source)
+    if (is_glob and (fetch_list := s3_inputs.match(wanted.source, wanted.matches_in))) or wanted.is_optional:
+        return fetch_list or NOTHING
+    problem = ", and matches nothing. Check the address." if is_glob else ". Check the address, or upload it."
+    raise InvalidInputError(f"{wanted.source} does not exist{problem}")
 
 
 def _starred(task: Task) -> Iterator[str]:
@@ -171,11 +190,11 @@ def _check_bucket(store: Store, bucket: str) -> None:
         next(store.objects(f"{names.S3}{bucket}/{names.PRIVATE}/"), None)
 
 
-def _check_image(name: str | None) -> None:
-    if name and Image.parse(name).kind is ImageKind.LOCAL and not Path(name).exists():
-        raise InvalidInputError(f"The image {name} does not exist. Check the path.")
-
-
-def _unset_secrets(tasks: Sequence[Task]) -> list[str]:
-    needed = {name for task in tasks for name in task.secrets if name not in task.secret_env}
-    return [f"The secret {name} is not set. Export it, and try again." for name in sorted(needed - os.environ.keys())]
+def lacking_here(tasks: Sequence[Task]) -> list[str]:
+    """What these tasks need of the launcher's own machine and environment, and would not get."""
+    images = (name for name in {task.image for task in tasks} if name and Image.parse(name).kind is ImageKind.LOCAL)
+    secrets = {name for task in tasks for name in task.secrets if name not in task.secret_env}
+    return [
+        *(f"The image {name} does not exist. Check the path." for name in sorted(images) if not Path(name).exists()),
+        *(f"The secret {name} is not set. Export it, and try again." for name in sorted(secrets - os.environ.keys())),
+    ]

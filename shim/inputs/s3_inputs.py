@@ -59,13 +59,7 @@ class S3Inputs:
             raise InvalidInputError(f"{pattern} uses **. Write one * for each level, or name the folder.")
         fixed = GLOB.split(pattern)[0]
         folder = fixed.rpartition("/")[0] + "/"
-        wanted = pattern.removeprefix(folder).split("/")
-
-        def is_match(url: str) -> bool:
-            parts = url.removeprefix(folder).split("/")
-            return len(parts) >= len(wanted) and all(map(_matches, parts, wanted))
-
-        matches = [found for found in _data(self._under(fixed), folder) if is_match(found.url)]
+        matches = [found for found in _data(self._under(fixed), folder) if matches_below(folder, found.url, pattern)]
         fetch_list = self._tree(folder, matches, directory_name, is_whole=False)
         return fetch_list and FetchList(fetch_list.items, folder=folder)
 
@@ -116,6 +110,12 @@ class S3Inputs:
             return []
         bodies = ((self._store.read(found.url, MAX_MANIFEST_BYTES), found.url) for found in lists)
         return [stored for body, url in bodies if body for stored in parse_manifest(body, url)]
+
+
+def matches_below(folder: str, path: str, pattern: str) -> bool:
+    """Whether the path, or a directory above it, matches. Both start with `folder`."""
+    parts, wanted = path.removeprefix(folder).split("/"), pattern.removeprefix(folder).split("/")
+    return len(parts) >= len(wanted) and all(map(_matches, parts, wanted))
 
 
 def _matches(name: str, pattern: str) -> bool:

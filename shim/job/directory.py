@@ -49,9 +49,14 @@ class StateDirectory:
     def tokens_of(self, run_id: str) -> list[str]:
         return [tag.parent.name for tag in self.path.glob(f"jobs/*/run-{run_id}")]
 
+    def supervisor_home(self, run_id: str) -> Path:
+        return self.subdirectory("supervisors") / run_id
+
     def run_lock(self, run_id: str) -> Path:
         """Held while a launcher submits to the run."""
-        return self.subdirectory("locks") / run_id
+        if not (lock := self.subdirectory("locks") / run_id).exists():
+            lock.touch()
+        return self.hand_over(lock)
 
     def subdirectory(self, name: str) -> Path:
         with self.writing():
@@ -91,6 +96,8 @@ class StateDirectory:
 
     def install_s5cmd(self, program: Path) -> Path:
         """One copy for all runs, under the name that the bootstrap expects."""
+        if program.is_relative_to(self.path) and program.name == S5CMD:
+            return program
         found = program.stat()
         copy = self.subdirectory(f"s5cmd-{found.st_size}-{found.st_mtime_ns}") / S5CMD
         if not copy.exists():

@@ -9,6 +9,9 @@ from typing import NamedTuple
 from shim.task import Mount, Task
 from shim.task.paths import is_named
 
+KNOWN_MD5 = "m"
+"""In the place of an ETag, the item has the MD5 that its writer recorded."""
+
 
 class Kind(StrEnum):
     FILE = "f"
@@ -22,7 +25,7 @@ class Item(NamedTuple):
     kind: Kind
     size: int
     etag: str
-    part_mib: int | None  # 0 if the ETag is the MD5 of the whole, None if it is no known digest
+    part_mib: int | str | None  # 0 if the ETag is the MD5 of the whole, None if it is no known digest; or KNOWN_MD5
     url: str
     name: str
 
@@ -70,7 +73,7 @@ class ResolvedTask:
         """The outermost paths that the inputs take in the working directory."""
         names: list[str] = []
         for source, fetch_list in zip(self.task.inputs, self.inputs, strict=True):
-            is_spread = fetch_list.folder and not is_named(source)
+            is_spread = (fetch_list.folder or not fetch_list.items) and not is_named(source)
             names += (
                 dict.fromkeys(item.name.partition("/")[0] for item in fetch_list.items) if is_spread else [source.name]
             )

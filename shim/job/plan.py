@@ -16,8 +16,9 @@ from shim.formats.versions import FORMAT
 from shim.job.fetch_list import FetchList, Item, ResolvedTask
 from shim.job.requirements import JobRequirements
 from shim.settings import Settings
-from shim.task import Output, names
+from shim.task import Output, Task, names
 from shim.task.paths import GLOB
+from shim.task.scripts import has_pipe
 from shim.task.units import MIB
 
 WRAPPER = ".command.run"
@@ -113,7 +114,7 @@ class Planner:
             quoted_records=quote(keys.private),
             workdir_at=task.workdir_at,
             cwd=task.cwd,
-            command="\n".join([*exports(environment), f"exec {join(task.command)}"]),
+            command="\n".join([*exports(environment), _launch(task)]),
             time_limit=task.time,
             retries=task.retries,
             export_keys=(task.export_credentials or self.settings.export_credentials) and "yes",
@@ -161,6 +162,13 @@ class Planner:
         if self.settings.worker_cache and worth_it and fetch_list.size <= self.settings.worker_cache_size:
             return "worker"
         return "pack" if shared and self.pack > 1 else "none"
+
+
+def _launch(task: Task) -> str:
+    """`run_script` is in shim-lib/launch.sh."""
+    if task.script:
+        return join(["run_script", task.script, "pipe" * has_pipe(task.script)])
+    return f"exec {join(task.command)}"
 
 
 def _access(read_only: bool) -> str:

@@ -22,15 +22,18 @@ _PAIRS = {"inputs": ("name", "source"), "outputs": ("pattern", "destination"), "
 def read_task_file(path: Path) -> dict[str, Any]:
     """The fields of a Task. Their values are not validated, since `{{column}}` may still be in them."""
     if not (document := read_document(path)):
-        raise refusal(path, None, "is empty. Give it an image and a command.")
+        raise refusal(path, None, "is empty. Give it an image and a script.")
     try:
-        return _fields(document, path.absolute().parent)
+        return _fields(document, path.absolute().parent, [*_KEYS, "steps"])
     except (ValueError, InvalidInputError) as error:
         raise refusal(path, None, str(error)) from None
 
 
-def _fields(document: dict[str, Any], directory: Path) -> dict[str, Any]:
-    fields = {key: value for key, value in _known_keys(document).items() if value not in _NOTHING}
+def _fields(document: dict[str, Any], directory: Path, keys: list[str]) -> dict[str, Any]:
+    written = _known_keys(document, keys)
+    fields = {key: value for key, value in written.items() if value not in _NOTHING}
+    if "steps" in written:
+        fields["steps"] = _steps(written["steps"], directory)
     for key in fields.keys() & {*_PAIRS, "secrets", "scratch"}:
         fields[key] = _as_list(key, fields[key])
     if "inputs" in fields:
@@ -46,12 +49,24 @@ def _fields(document: dict[str, Any], directory: Path) -> dict[str, Any]:
     return fields
 
 
-def _known_keys(document: dict[str, Any]) -> dict[str, Any]:
+def _steps(given: Any, directory: Path) -> dict[str, Any]:
+    if not given or not isinstance(given, dict) or not all(isinstance(step, dict) for step in given.values()):
+        raise ValueError("steps: write each step as `NAME:`, with its script and its other fields indented below it.")
+    steps = {}
+    for name, step in given.items():
+        try:
+            steps[name] = _fields(step, directory, [*(key for key in _KEYS if key != "name"), "gather"])
+        except (ValueError, InvalidInputError) as error:
+            raise ValueError(f"step {name}: {error}") from None
+    return steps
+
+
+def _known_keys(document: dict[str, Any], keys: list[str]) -> dict[str, Any]:
     fields = {}
     for written, value in document.items():
         key = written.lower().replace("-", "_")
-        if key not in _KEYS:
-            raise ValueError(f"unknown key {written!r}.{did_you_mean(key, _KEYS) or ' Use ' + ', '.join(_KEYS) + '.'}")
+        if key not in keys:
+            raise ValueError(f"unknown key {written!r}.{did_you_mean(key, keys) or ' Use ' + ', '.join(keys) + '.'}")
         if key in fields:
             raise ValueError(f"{key!r} is given twice. Keep one.")
         fields[key] = value

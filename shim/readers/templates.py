@@ -10,13 +10,17 @@ from shim.readers.placeholders import AnchoredText, Cells, Template, column_key
 from shim.readers.shell import Script, script_positions
 from shim.task import names
 from shim.task.image import anchored_image
-from shim.task.model import Task
+from shim.task.model import WHAT_TO_RUN, Task
 from shim.task.paths import GLOB, Input, Mount, Output, anchored_source
 
 ROW_PREFIX = "SHIM_ROW_"
 
 Filler = Callable[[Cells], Any]
 """Stands in a field for whatever depends on the row. It raises ValueError for a cell that cannot go there."""
+
+
+class _EmptyCellError(ValueError):
+    pass
 
 
 def columns_in(value: Any) -> set[str]:
@@ -29,7 +33,7 @@ def variables_in(fields: Mapping[str, Any]) -> set[str]:
 
 
 def _spellings(fields: Mapping[str, Any]) -> list[str]:
-    return re.findall(rf"{ROW_PREFIX}(\w+)", " ".join(_texts(fields.get("command"))), re.ASCII)
+    return re.findall(rf"{ROW_PREFIX}(\w+)", " ".join(_texts([fields.get("command"), fields.get("script")])), re.ASCII)
 
 
 class TaskTemplate:
@@ -45,34 +49,36 @@ class TaskTemplate:
             if column_key(spelling) in columns:  # as in its heading, say, rather than in lower case
                 self._exports[ROW_PREFIX + spelling] = column_key(spelling)
         self._numbers: set[str] = set()
-        name = Template.parse(str(fields.get("name", "")))
-        self.name = name if name.columns else Template(("", ""), (columns[0],))
-
         compiled = {key: self._field(key, value) for key, value in fields.items() if key != "name"}
         self._fillers = {key: value for key, value in compiled.items() if callable(value)}
         fixed = {key: value for key, value in compiled.items() if key not in self._fillers}
-        shared = Task(**{"command": ["true"], **fixed} if "command" in self._fillers else fixed)
+        shared = Task(**{"command": ["true"], **fixed} if WHAT_TO_RUN & self._fillers.keys() else fixed)
         self._fixed = fixed | {"image": shared.image}
 
-    def task(self, cells: Cells) -> Task:
+    def task(self, cells: Cells, name: str, more_inputs: Sequence[Any] = ()) -> Task:
+        """`cells` may lack the columns that no placeholder names."""
         for column in self._numbers:
             if not re.fullmatch(r"-?(0|[1-9][0-9]*)", cells[column]):
                 raise InvalidInputError(f"the shell does arithmetic on {column}. Give a whole number, with no 0 first.")
-        fields = self._fixed | {"name": self.name.fill(cells)}
+        fields: dict[str, Any] = self._fixed | {"name": name}
         for key, fill in self._fillers.items():
             try:
                 fields[key] = fill(cells)
             except ValueError as error:
-                raise InvalidInputError(f"{key}: {error}") from None
+                raise InvalidInputError(f"{key}: {str(error).rstrip('.')}.") from None
+        if more_inputs or "inputs" in self._fillers:
+            fields["inputs"] = [*filter(None, fields.get("inputs", ())), *more_inputs]
         env = fields.get("env", {})
         if isinstance(env, Mapping):
-            fields["env"] = {**env, **{variable: cells[column] for variable, column in self._exports.items()}}
+            fields["env"] = {**env, **{var: cells[column] for var, column in self._exports.items() if column in cells}}
         return Task(**fields)
 
     def _field(self, key: str, value: Any) -> Any:
         try:
             if key == "command":
                 return self._command(("sh", "-c", value) if isinstance(value, str) else value)
+            if key == "script":
+                return _compiled(value, self._script)
             if key in _SPECS and isinstance(value, list | tuple):
                 return _gathered([_validated(key, _SPECS[key](spec)) for spec in value])
             if key == "image":
@@ -138,7 +144,7 @@ def _required(template: Template) -> Filler:
     def fill(cells: Cells) -> str:
         for column in alone:
             if not cells[column]:
-                raise ValueError(f"the cell under {column} is empty. Fill it in.")
+                raise _EmptyCellError(f"the cell under {column} is empty. Fill it in")
         return template.fill(cells)
 
     return fill
@@ -180,7 +186,26 @@ def _input(spec: Any) -> Any:
     fields = Input.split(spec) if isinstance(spec, str) else spec
     if not isinstance(fields, Mapping):
         return fields
-    return _gathered({key: _path(value, anchored_source) for key, value in fields.items()})
+    is_optional = str(fields.get("optional")).lower() in ("true", "yes")
+    source = Template.parse(str(fields.get("source")))
+    # An address that a cell spells out is meant to exist, so a mistake in it is not passed over.
+    is_spelt_out = source.pieces == ("", "")
+    given = {key: value for key, value in fields.items() if key != "optional" or not (is_optional and is_spelt_out)}
+    parts = _gathered({key: _path(value, anchored_source) for key, value in given.items()})
+
+    def fill(cells: Cells) -> Any:
+        try:
+            return None if is_optional and not all(cells[column] for column in source.columns) else parts(cells)
+        except _EmptyCellError as error:
+            raise ValueError(f"{error}, or mark the input optional: `optional: true`, or --optional-input.") from None
+
+    return fill if callable(parts) else parts
+
+
+def input_filler(spec: Any) -> Filler:
+    """It gives the input's fields, or None if it is left out."""
+    compiled = _input(spec)
+    return compiled if callable(compiled) else lambda _: compiled
 
 
 def _output(spec: Any) -> Any:

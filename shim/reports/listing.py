@@ -8,16 +8,17 @@ from shim.store.client import Store
 from shim.track.reconcile import deciding_note
 from shim.track.run_index import read_run_indexes
 
-_STATES = ("succeeded", "failed", "cancelled", "open")
+_STATES = ("succeeded", "failed", "cancelled", "blocked", "open")
 
 
 def list_runs(store: Store, root: str) -> list[dict[str, Any]]:
     rows = []
     for index in sorted(read_run_indexes(store, root), key=lambda index: index.first_submitted):
+        notes = {name: deciding_note(index.current[name].notes) for name in index.members()}
         states = Counter(
-            note.state if (note := deciding_note(each.notes)) else "open" for each in index.current.values()
+            n.state if n else "blocked" if name in index.blockers() else "open" for name, n in notes.items()
         )
         submitted = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(index.first_submitted))
         counts = {state: states[state] for state in _STATES}
-        rows.append({"run": index.run.name, "submitted": submitted, "tasks": len(index.current), **counts})
+        rows.append({"run": index.run.name, "submitted": submitted, "tasks": len(notes), **counts})
     return rows

@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from shim.errors import SchedulerError
+from shim.errors import SchedulerError, some_of
 from shim.formats.notes import LAUNCHER
 from shim.formats.states import Cause, State
 from shim.job.requirements import DEFAULT_MEMORY
@@ -17,6 +17,7 @@ from shim.track.status import Status
 from shim.track.tracker import Tracker
 
 STDERR_LINES = 10
+_NOT_YET = (State.WAITING, State.BLOCKED)
 _NEXT = {
     Cause.COMMAND: "`shim logs {task}`; once it is fixed, the same command again, or `shim retry {run}`",
     Cause.INPUT: "fix the input or the mount, then `shim retry {run}`",
@@ -35,12 +36,13 @@ def explain(tracker: Tracker, tasks: Sequence[str]) -> Iterator[tuple[list[Statu
     groups: defaultdict[object, list[Status]] = defaultdict(list)
     for status in tracker.statuses(tasks, most_reasons=0):
         queued_in = tracker.run_index.current[status.task].batch if status.state is State.QUEUED else None
-        groups[status.state, status.cause, status.exit_code, status.reason, queued_in].append(status)
+        groups[status.state, status.cause, status.exit_code, status.reason, status.step, queued_in].append(status)
     warnings = _failing_machines(tracker, tasks)
     troubled = [group for group in groups.values() if group[0].state is not State.SUCCEEDED]
-    for group in troubled or groups.values():
+    for group in sorted(troubled, key=lambda group: group[0].state in _NOT_YET) or groups.values():
         [status] = tracker.statuses([group[0].task])
-        lines = _failed(tracker, status) if status.state is State.FAILED else _other(tracker, status)
+        teller = _failed if status.state is State.FAILED else _not_yet if status.state in _NOT_YET else _other
+        lines = teller(tracker, status)
         yield group, [*lines, *warnings]
         warnings = []
 
@@ -53,6 +55,21 @@ def _failing_machines(tracker: Tracker, tasks: Sequence[str]) -> list[str]:
         for machine, count in failures.most_common(3)
         if count > 1
     ]
+
+
+def _not_yet(tracker: Tracker, status: Status) -> Iterator[str]:
+    run_index = tracker.run_index
+    if status.blocked_by:
+        yield f"{status.task} cannot start. {status.reason}"
+        yield f"Next: `shim why {shlex.quote(f'{status.run}/{status.blocked_by}')}`"
+        return
+    awaited = [name for name in run_index.current[status.task].entry.parents or () if not run_index.has_succeeded(name)]
+    yield f"{status.task} is waiting for {some_of(awaited)}." if awaited else f"{status.task} is ready to be submitted."
+    if not tracker.scheduler_view.is_supervised:
+        yield "Only a launcher submits it, and the queue shows no supervisor for this run."
+    yield f"Next: `shim wait {status.run}`" + ", or with --supervise to log out" * (
+        not tracker.scheduler_view.is_supervised
+    )
 
 
 def _other(tracker: Tracker, status: Status) -> Iterator[str]:
@@ -83,6 +100,9 @@ def _failed(tracker: Tracker, status: Status) -> Iterator[str]:
     host = record.host if record else status.host
     after = f" after {format_duration(record.run_ms / 1000)}" if record else ""
     yield f"{status.task} failed{after}{f' on {host}' if host else ''}. {status.reason}"
+    if not submitted.batch.stored.has_jobs:
+        yield "Next: fix the cause, then the same command again."
+        return
     if tail := last_lines(tracker, status.task, "err", STDERR_LINES):
         yield "Its stderr ends:"
         yield from (f"  {line}" for line in tail)

@@ -1,5 +1,6 @@
 """Deleting what the shim stored for a run, and nothing else."""
 
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -82,6 +83,7 @@ def _carry_out(services: Services, sweeps: Sequence[Sweep]) -> None:
             store.delete((found.url for found in sweep.objects), advance)
             store.delete((found.url for found in sweep.index), advance)
         services.state.run_lock(run.id).unlink(missing_ok=True)
+        shutil.rmtree(services.state.supervisor_home(run.id), ignore_errors=True)
 
 
 def _delete_bundles(store: Store, root: str, sweeps: Sequence[Sweep]) -> None:
@@ -127,11 +129,11 @@ def _plan_sweep(tracker: Tracker, others: Sequence[RunIndex], *, keep_logs: bool
 
 def _refuse_if_needed(tracker: Tracker, others: Sequence[RunIndex]) -> None:
     name = tracker.keys.name
-    if any(not tracker.verdict(submitted).state.is_final for submitted in tracker.run_index.open()):
+    if any(not tracker.verdict(submitted).state.is_final for submitted in tracker.run_index.unfinished()):
         raise InvalidInputError(f"Run {name} is still under way. Wait for it, or use `shim cancel {name}`.")
     folder = tracker.keys.prefix
     for other in others:
-        definitions = (submitted.entry.definition for submitted in other.open())
+        definitions = (submitted.entry.definition for submitted in other.unfinished())
         if any(folder in text or f'{folder[:-1]}"' in text for text in definitions):
             raise InvalidInputError(f"Run {other.run.name} is under way and reads from {name}. Wait for it to end.")
 

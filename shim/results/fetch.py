@@ -1,17 +1,20 @@
 """A task's outputs, checked against its manifest."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from pathspec import GitIgnoreSpec
 
 from shim.errors import InvalidInputError, StoreError, some_of
 from shim.formats.records import Stored
 from shim.formats.states import State
 from shim.formats.versions import UnreadableError
 from shim.logs import log
-from shim.store.client import Store, concurrently
+from shim.store.client import SMALL, Store, concurrently
 from shim.store.progress import progress, with_progress
 from shim.track import execution_records
 from shim.track.reconcile import deciding_note
@@ -23,7 +26,7 @@ def outputs(tracker: Tracker, task: str) -> list[Stored]:
     return execution_records.manifest(tracker.store, submitted, tracker.verdict(submitted).note)
 
 
-def fetch(tracker: Tracker, directories: dict[str, Path]) -> list[Path]:
+def fetch(tracker: Tracker, directories: dict[str, Path], include: Sequence[str] = ()) -> list[Path]:
     """Download each task's outputs into its directory, checked against its manifest. Returns the files."""
     if cleaned := [task for task in directories if tracker.run_index.current[task].batch.is_cleaned]:
         log.warning(f"`shim clean` has deleted the outputs in the work directories of {some_of(cleaned)}.")
@@ -38,10 +41,25 @@ def fetch(tracker: Tracker, directories: dict[str, Path]) -> list[Path]:
         if not stored.name.startswith("/")  # written back from a mount
         and not (task in cleaned and stored.url.startswith(tracker.keys.default_workdir(task)))
     ]
+    if include:
+        wanted = _included(wanted, include)
     try:
         return _download_all(tracker.store, wanted)
     except OSError as error:
         raise InvalidInputError(f"Cannot write {error.filename}: {error.strerror}. Choose another directory.") from None
+
+
+def _included(wanted: Sequence[tuple[Stored, Path]], globs: Sequence[str]) -> list[tuple[Stored, Path]]:
+    """As in a .gitignore, a glob with no slash matches at any depth, and a directory brings all that is in it."""
+    try:
+        spec = GitIgnoreSpec.from_lines(glob.removeprefix("./") for glob in globs)
+    except (ValueError, re.error) as error:
+        raise InvalidInputError(f"--include: {error}. Write it like '*.bam'.") from None
+    found = [(stored, path) for stored, path in wanted if spec.match_file(stored.name + "/" * stored.is_directory)]
+    if wanted and not found:
+        names = some_of(list(dict.fromkeys(stored.name for stored, _ in wanted)))
+        raise InvalidInputError(f"No output matches {', '.join(globs)}. The tasks stored {names}.")
+    return found
 
 
 def _mind_earlier_results(
@@ -100,4 +118,18 @@ def _download(store: Store, stored: Stored, path: Path, advance: Callable[[int],
             if stored.mode & 0o111:
                 path.chmod(path.stat().st_mode | stored.mode & 0o111)
             return
-    raise StoreError(f"{stored.url} is not what the task stored: its digest differs from the manifest's. Run it again.")
+    raise _not_as_stored(stored)
+
+
+def read_verified(store: Store, stored: Stored) -> bytes:
+    for _ in range(2):
+        body = store.read(stored.url, stored.size + SMALL)
+        if hashlib.md5(body, usedforsecurity=False).hexdigest() == stored.md5:
+            return body
+    raise _not_as_stored(stored)
+
+
+def _not_as_stored(stored: Stored) -> StoreError:
+    return StoreError(
+        f"{stored.url} is not what the task stored: its digest differs from the manifest's. Run it again."
+    )

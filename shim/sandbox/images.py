@@ -1,14 +1,18 @@
 """Images made without a public registry: a directory tree, which becomes a SIF file or a Docker image."""
 
 import hashlib
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from shim import conda
+from shim.errors import InvalidInputError
 from shim.sandbox import debian, engine, host
-from shim.sandbox.model import Engine
+from shim.sandbox.model import Engine, Sandbox
+
+_BASICS = ("bash", "coreutils", "findutils", "grep", "gzip", "mawk", "sed", "tar", "util-linux")
 
 
 def apptainer_path() -> str:
@@ -47,6 +51,20 @@ def debian_image(packages: Sequence[str], suite: str = "trixie") -> tuple[Path, 
                 (tree / "usr/bin/awk").symlink_to("mawk")  # the work of an install script
             build_sif(tree, sif)
     return tree, sif
+
+
+def with_packages(sandbox: Sandbox, packages: Sequence[str]) -> str:
+    """The name of an image of Debian's basic tools and these packages, for the runtime that starts fastest."""
+    for package in (package for package in packages if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", package)):
+        raise InvalidInputError(f"{package!r} is not the name of a Debian package. Write it like samtools.")
+    tree, sif = debian_image(sorted({*_BASICS, *packages}))
+    if not sandbox.engine:
+        return str(sif)
+    name = f"debian:{tree.parent.name}"
+    with host.unless_cached(sandbox.directory / "registry" / name) as missing:
+        if missing:
+            push(tree, name, sandbox.engine)
+    return f"{sandbox.engine.registry}/{name}"
 
 
 def build_sif(tree: Path, sif: Path) -> str:

@@ -136,6 +136,7 @@ class Sandbox(_Frozen):
             "SHIM_BACKEND": None if self.collector else "local",
             "SHIM_ROOT": "s3://shim/runs",
             "SHIM_STATE_DIR": self.state_directory,
+            "SHIM_SANDBOX_DIR": self.directory,
             "SHIM_SANDBOX_IMAGE": self.image,
             "SHIM_SANDBOX_SIF": self.sif_image,
             "SHIM_SANDBOX_DOCKER_IMAGE": self.docker_image,

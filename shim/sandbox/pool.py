@@ -63,7 +63,8 @@ def _configure(sandbox: Sandbox, release: Release, home: Path, fuse_device: Path
         *(f"execute-{worker}" for worker in sandbox.workers),
     ):
         (home / name).mkdir(parents=True)
-    for name, script in _BREAKAGE.items() if sandbox.workers else ():
+    keep_mail = {"keep-mail": f'{{ echo "$@" && cat; }} >>{home}/log/mail'}
+    for name, script in (keep_mail | (_BREAKAGE if sandbox.workers else {})).items():
         (home / name).write_text(f"#!/bin/sh\n{script}\n")
         (home / name).chmod(0o755)
     for name in ("keys", "tokens"):

@@ -1,6 +1,5 @@
 """Sorting tasks into batches, and describing a batch's jobs. A dry run goes no further than this."""
 
-import ipaddress
 import secrets
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -12,7 +11,7 @@ from shim.job.directory import StateDirectory
 from shim.job.exits import MAX_INTERRUPTIONS
 from shim.job.requirements import JobRequirements, requirements_of
 from shim.settings import Settings
-from shim.task import Task
+from shim.task import Task, names
 
 T = TypeVar("T")
 
@@ -42,7 +41,7 @@ def job_set(
     endpoint: str | None,
     s5cmd: str | None,
 ) -> JobSet:
-    token = secrets.token_hex(6)
+    token = new_token()
     shared = dict(tasks[0].env)
     for task in tasks:
         shared = {name: value for name, value in shared.items() if task.env.get(name) == value}
@@ -59,18 +58,15 @@ def job_set(
         environment=shared,
         time_limit=max(limits) * min(pack, len(tasks)) if all(limits) else None,
         reruns=retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS,
-        store_is_loopback=_is_loopback(urlsplit(endpoint or "").hostname or ""),
+        store_is_loopback=names.is_loopback(urlsplit(endpoint or "").hostname or ""),
         retries=retries,
         secrets_differ=any((t.secrets, t.secret_env) != (tasks[0].secrets, tasks[0].secret_env) for t in tasks),
     )
 
 
+def new_token() -> str:
+    return secrets.token_hex(6)
+
+
 def job_count(tasks: int, pack: int) -> int:
     return -(-tasks // pack)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

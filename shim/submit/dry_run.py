@@ -1,4 +1,4 @@
-"""The submit descriptions of a run, without a pool or a store."""
+"""The submit descriptions of a run, without a pool or a store; and what would run, with the store."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -6,14 +6,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from shim.backends.condor.description import describe
+from shim.errors import refuse_all
 from shim.formats.keys import RunKeys
+from shim.inputs.resolve import Request, resolve
 from shim.job.directory import BOOTSTRAP, S5CMD, SOURCES
 from shim.settings import Settings
 from shim.submit.batching import by_requirements, job_set
+from shim.submit.decision import Decision, decide, order_problems
 from shim.task import Task
+from shim.track.tracker import Tracker
 
 
-def descriptions(name: str, tasks: Sequence[Task], pack: int, settings: Settings) -> Iterator[str]:
+def descriptions(name: str, tasks: Sequence[Task], pack: int, settings: Settings, among: int = 0) -> Iterator[str]:
     """One for each batch. The plan and the keys are written only by a real run, so its files are not checked."""
     run = RunKeys(settings.root or "", name)
     endpoint = settings.worker_endpoint or settings.endpoint or os.environ.get("AWS_ENDPOINT_URL")
@@ -22,5 +26,12 @@ def descriptions(name: str, tasks: Sequence[Task], pack: int, settings: Settings
         jobs = job_set(run, sized, batch, pack=pack, settings=settings, endpoint=endpoint, s5cmd=S5CMD)
         jobs = replace(jobs, directory=Path("."))  # noqa: PTH201 - it is printed, and must read "."
         keys = describe(jobs, settings, bootstrap=SOURCES / BOOTSTRAP)
-        heading = f"# {name}: {len(batch)} of {len(tasks)} tasks, in {jobs.count} jobs"
+        heading = f"# {name}: {len(batch)} of {among or len(tasks)} tasks, in {jobs.count} jobs"
         yield f"{heading}\n{keys}skip_filechecks = true\nqueue {jobs.count}\n"
+
+
+def forecast(tracker: Tracker, request: Request) -> Decision:
+    """What a submission would decide. It reads the store, and asks no scheduler and no registry."""
+    tracker.run_index.refresh()
+    refuse_all(order_problems(tracker.run_index, request.tasks))
+    return decide(tracker, resolve(tracker.store, tracker.keys, request, None))

@@ -10,21 +10,53 @@ If the scheduler refuses a batch, the whole submission is withdrawn: these steps
 
 import socket
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 from filelock import FileLock
 
 from shim.backends.protocol import JobSet
 from shim.errors import InvalidInputError, SchedulerError, ShimError
-from shim.formats.submission import Submission
+from shim.formats.states import State
+from shim.formats.submission import Batch, Ending, Submission
 from shim.store.client import concurrently
+from shim.submit.batching import new_token
 from shim.submit.leftovers import Leftovers
 from shim.submit.outgoing import OutgoingBatch
-from shim.track.run_index import SubmittedBatch
+from shim.track.run_index import SubmittedBatch, SubmittedTask
 from shim.track.tracker import Tracker
 
 ELSEWHERE_GRACE_SECONDS = 600
+TRIES_UNATTENDED = 3
+NO_LONGER_WANTED = Ending(State.CANCELLED, None, "The pipeline no longer has this task.")
+
+
+class RefusedError(InvalidInputError):
+    """The scheduler did not take a batch. It may have been restarting."""
+
+
+def refused_repeatedly(attempt: Callable[[], object]) -> None:
+    """For a submission that nobody is there to repeat."""
+    for _ in range(TRIES_UNATTENDED - 1):
+        with suppress(RefusedError):
+            attempt()
+            return
+    attempt()
+
+
+@dataclass(frozen=True)
+class Rest:
+    """What a submission says beside its jobs; see Submission."""
+
+    waiting: list[Batch]
+    kept: list[str]
+    dropped: list[str]
+
+    def __bool__(self) -> bool:
+        return bool(self.waiting or self.kept or self.dropped)
 
 
 class Handover:
@@ -35,16 +67,16 @@ class Handover:
         self._host = f"{socket.gethostname()}:{self._services.state.path}"
 
     def carry_out(
-        self, batches: Sequence[OutgoingBatch], leftovers: Sequence[Leftovers], home: dict[str, Any] | None
+        self, batches: Sequence[OutgoingBatch], rest: Rest, leftovers: Sequence[Leftovers], home: dict[str, Any] | None
     ) -> bool:
         """False if a launcher on another machine took this submission's number first."""
         address, settings = self._services.address(), self._services.settings
         where = (self._host, settings.backend, address.schedd, address.pool)
-        submission = Submission(*where, settings.site(), [each.stored for each in batches], home=home)
-        url = self._run.submission(self._index.last_number + 1)
-        if not self._store.create(url, submission.encode()):
+        unwanted = filter(None, map(self._index.waiting.get, rest.dropped))
+        stored = [*(each.stored for each in batches), *rest.waiting, *_ended(dict.fromkeys(unwanted, NO_LONGER_WANTED))]
+        submission = Submission(*where, settings.site(), stored, home=home, kept=rest.kept, dropped=rest.dropped)
+        if not (url := self._record(submission)):
             return False
-        self._index.add_submission(url, submission, time.time())
         try:
             for each in batches:
                 each.fill_directory(self._services)
@@ -59,6 +91,22 @@ class Handover:
             self._withdraw(url, submission, leftovers)
             raise
         return True
+
+    def end_waiting(self, endings: Mapping[SubmittedTask, Ending]) -> None:
+        """Those that still wait. One object says so for them all, and their work directories stay as they are."""
+        while still := {
+            each: ending for each, ending in endings.items() if self._index.waiting.get(each.entry.name) is each
+        }:
+            like = next(iter(still)).batch.submission
+            if not self._record(replace(like, host=self._host, batches=_ended(still), kept=[], dropped=[])):
+                self._index.read_new_submissions()
+
+    def _record(self, submission: Submission) -> str | None:
+        url = self._run.submission(self._index.last_number + 1)
+        if not self._store.create(url, submission.encode()):
+            return None
+        self._index.add_submission(url, submission, time.time())
+        return url
 
     def is_ours_to_resume(self, batch: SubmittedBatch) -> bool:
         """A launcher on another machine may still be at work, and there is no lock to tell."""
@@ -96,7 +144,7 @@ class Handover:
             # The schedd may have committed the jobs and failed to say so.
             try:
                 if self.disown(batch):
-                    raise InvalidInputError(str(error)) from None
+                    raise RefusedError(str(error)) from None
             except SchedulerError:
                 raise SchedulerError(f"{error}. They may be queued: `shim wait {self._run.name}` finds out.") from None
         else:
@@ -112,3 +160,10 @@ class Handover:
         concurrently(lambda each: each.restore_markers(self._store), leftovers)
         self._store.delete([url, *map(self._run.receipt, accepted)])
         self._index.forget(url)
+
+
+def _ended(endings: Mapping[SubmittedTask, Ending]) -> list[Batch]:
+    groups = defaultdict(list)
+    for each, ending in endings.items():
+        groups[ending, each.batch.stored.pack].append(each.entry)
+    return [Batch(new_token(), pack, entries, ending=ending) for (ending, pack), entries in groups.items()]

@@ -4,7 +4,7 @@ import json
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -31,13 +31,15 @@ def checked_name(name: str) -> str:
         raise InvalidInputError(str(error)) from None
 
 
-def table_run_name(table: Path, task_file: Path | None, command: object) -> str:
-    """After the files, so that the same command finds its run again. With no task file, the command counts too."""
-    stems = "-".join(path.stem for path in (task_file, table) if path)
+def table_run_name(table: Path | None, task_file: Path | None, command: object, grid: Collection[str] = ()) -> str:
+    """After the files, so that the same command finds its run again. With no task file, the command counts too.
+
+    A grid counts by its columns' names, so that it can gain values.
+    """
+    stems = "-".join([*(path.stem for path in (task_file, table) if path), *grid])
     slug = re.sub(r"[^A-Za-z0-9]+", "-", stems).strip("-")[:60] or "each"
-    return (
-        f"{slug}-{digest(json.dumps([str(task_file.resolve() if task_file else command), str(table.resolve())]))[:6]}"
-    )
+    identity = [str(task_file.resolve() if task_file else command), str(table and table.resolve()), *grid]
+    return f"{slug}-{digest(json.dumps(identity))[:6]}"
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from shim.job.requirements import JobRequirements
 from shim.logs import hide
 from shim.services import Services
 from shim.store import credentials
-from shim.submit.batching import by_requirements, job_count, job_set
+from shim.submit.batching import by_requirements, job_count, job_set, new_token
 from shim.submit.reuse import Candidate
 from shim.submit.s5cmd import ship_s5cmd
 from shim.task import names
@@ -39,9 +39,17 @@ class OutgoingBatch:
 
 
 def prepare(services: Services, run: RunKeys, tasks: Sequence[Candidate], pack: int) -> list[OutgoingBatch]:
-    services.address()
+    if tasks:
+        services.address()
     groups = by_requirements(((each.resolved.task, each) for each in tasks), services.settings, pack)
     return [_outgoing(services, run, needs, batch, pack) for needs, batch in groups.items()]
+
+
+def prepare_for_later(services: Services, tasks: Sequence[Candidate], pack: int) -> list[Batch]:
+    """The batch that they wait in. What no machine could run is refused now, and not hours from now."""
+    for needs in by_requirements(((each.resolved.task, None) for each in tasks), services.settings, pack):
+        services.backend.admit(needs.with_default_disk(0, services.settings))
+    return [Batch(new_token(), pack, [each.entry for each in tasks], waits=True)] if tasks else []
 
 
 def _outgoing(
@@ -57,19 +65,26 @@ def _outgoing(
     planner = Planner(run, jobs.token, needs, resolved, pack, s5cmd.path, settings)
     policy = _policy(run, resolved) if settings.scoped_credentials else None
     credentials.job_keys(services.store, policy)  # fails here, with nothing recorded, if STS refuses
-    return OutgoingBatch(jobs, planner, Batch(jobs.token, pack, [each.entry for each in batch]), policy)
+    image = tasks[0].image
+    stored = Batch(
+        jobs.token, pack, [each.entry for each in batch], image, image and services.registries.digest_of(image)
+    )
+    return OutgoingBatch(jobs, planner, stored, policy)
 
 
 def _policy(run: RunKeys, tasks: Sequence[ResolvedTask]) -> str:
-    readable, writable = set(), {run.prefix}
+    readable: set[str] = set()
+    writable = {run.prefix}
     for resolved in tasks:
         task = resolved.task
         writable.add(resolved.workdir)
         for output in (output for output in task.outputs if output.destination):
             writable |= {output.destination or "", names.s3_prefix(output.destination or "")}
         for source, fetch_list in zip(task.inputs, resolved.inputs, strict=True):
-            is_one = source.is_local or fetch_list.is_file
-            readable.add(fetch_list.items[0].url if is_one else fetch_list.folder or names.s3_prefix(source.source))
+            if source.is_local or source.parent or fetch_list.is_file or not fetch_list.items:
+                readable.update(item.url for item in fetch_list.items)
+            else:
+                readable.add(fetch_list.folder or names.s3_prefix(source.source))
         for mount, fetch_list in resolved.s3_mounts:
             reached = mount.source if fetch_list.is_file else fetch_list.folder or names.s3_prefix(mount.source)
             (readable if mount.read_only else writable).add(reached)

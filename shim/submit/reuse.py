@@ -10,7 +10,7 @@ from shim.formats.notes import Note
 from shim.formats.records import Stored
 from shim.formats.submission import Entry
 from shim.formats.versions import UnreadableError
-from shim.job.fetch_list import Kind, ResolvedTask, digest
+from shim.job.fetch_list import FetchList, Kind, ResolvedTask, digest
 from shim.store.client import Store
 from shim.store.listings import Listings
 from shim.task import ImageKind, Task
@@ -19,6 +19,7 @@ from shim.track.run_index import SubmittedTask
 
 # The fields that decide a result. Resources, retries and site keys do not.
 _FIELDS = {
+    "script": ("script",),
     "command": ("command", "cwd", "workdir_at", "scratch"),
     "image": ("image",),
     "environment": ("env", "secrets"),
@@ -40,9 +41,24 @@ class Candidate(NamedTuple):
 
 def _entry_of(resolved: ResolvedTask) -> Entry:
     task = resolved.task
-    local = {each.source: p.items[0].url for each, p in zip(task.inputs, resolved.inputs, strict=True) if each.is_local}
+    pairs = zip(task.inputs, resolved.inputs, strict=True)
+    local = {each.source: found.items[0].url for each, found in pairs if each.is_local and found.items}
+    etags = " ".join(map(_version, resolved.inputs))
     definition = task.model_dump_json(exclude_defaults=True)
-    return Entry(task.name or "", definition, _digests(resolved), task.workdir, task.own_markers, local or None)
+    return Entry(
+        task.name or "",
+        definition,
+        _digests(resolved),
+        task.workdir,
+        task.own_markers,
+        local or None,
+        etags or None,
+        task.parents or None,
+    )
+
+
+def _version(found: FetchList) -> str:
+    return ((found.items[0].etag if len(found.items) == 1 else found.id) if found.items else "") or "-"
 
 
 def _digests(resolved: ResolvedTask, own_outputs: Collection[str] = ()) -> dict[str, str]:
@@ -90,7 +106,7 @@ def why_changed(store: Store, submitted: SubmittedTask, asked: Candidate) -> str
     now: Mapping[str, str | None] = entry.digests
     if before != now and _writes_what_it_reads(resolved.task) and _may_have_stored(store, submitted, resolved.task):
         now = {**now, "inputs": before.get("inputs")}  # the difference may be its own doing
-    return _changed_content(submitted.entry, entry.bundles or {}, now)
+    return _changed_content(submitted.entry, asked, now)
 
 
 def _may_have_stored(store: Store, submitted: SubmittedTask, task: Task) -> bool:
@@ -102,12 +118,18 @@ def _may_have_stored(store: Store, submitted: SubmittedTask, task: Task) -> bool
     return any(found.url.endswith("/manifest") for found in own)
 
 
-def _changed_content(old: Entry, bundles: Mapping[str, str], now: Mapping[str, str | None]) -> str | None:
+def _changed_content(old: Entry, asked: Candidate, now: Mapping[str, str | None]) -> str | None:
+    bundles = asked.entry.bundles or {}
     for source in (source for source, url in bundles.items() if url != (old.bundles or {}).get(source)):
         return f"its input {source} changed"
     before = old.digests
     if before.get("inputs") != now.get("inputs") or before.get("read", now.get("read")) != now.get("read"):
-        return "an input changed"
+        versions = zip(
+            asked.resolved.task.inputs, (old.etags or "").split(), (asked.entry.etags or "").split(), strict=False
+        )
+        return next(
+            (f"its input {given.name} changed" for given, was, new in versions if was != new), "an input changed"
+        )
     if before.get("image") != now.get("image"):
         return "its image changed"
     # `shim retry` takes secrets from the environment, and so has no digest of them to compare.
@@ -128,7 +150,7 @@ def why_stale(store: Store, listings: Listings, submitted: SubmittedTask, note: 
         if _writes_what_it_reads(resolved.task)
         else entry.digests
     )
-    changed = _changed_content(submitted.entry, entry.bundles or {}, now)
+    changed = _changed_content(submitted.entry, asked, now)
     return changed or _lost_output(listings, submitted, note, outputs)
 
 

@@ -1,44 +1,57 @@
-"""Submitting the tasks that are neither under way nor done."""
+"""Submitting the tasks that are neither under way nor done, and recording those that must wait for others."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 from filelock import FileLock, Timeout
 
-from shim.errors import refuse_all, some_of
+from shim.errors import refuse_all
 from shim.formats.keys import WorkdirKeys
-from shim.formats.states import State
 from shim.inputs.claims import Claim
-from shim.inputs.resolve import Request, resolve
+from shim.inputs.resolve import FaultyTasksError, Request, resolve
+from shim.job.fetch_list import ResolvedTask
 from shim.logs import log
 from shim.store.listings import Listings
 from shim.store.progress import with_progress
-from shim.submit import reuse
+from shim.submit import cautions
 from shim.submit.batching import by_requirements
-from shim.submit.handover import Handover
+from shim.submit.decision import Decision, decide, order_problems
+from shim.submit.handover import Handover, Rest
 from shim.submit.leftovers import Leftovers
-from shim.submit.outgoing import prepare
+from shim.submit.outgoing import prepare, prepare_for_later
 from shim.submit.reuse import Candidate
 from shim.track.finalize import finalize
+from shim.track.run_index import SubmittedBatch
 from shim.track.tracker import Tracker
 
 
-def submit(tracker: Tracker, request: Request) -> int:
-    """Returns how many tasks it submitted."""
+def submit(tracker: Tracker, request: Request) -> Decision:
     services, run, handover = tracker.services, tracker.keys, Handover(tracker)
-    by_requirements(
-        ((task, None) for task in request.tasks), services.settings, request.pack
-    )  # refuses before any upload
+    # This refuses before any upload.
+    by_requirements(((task, None) for task in request.tasks), services.settings, request.pack)
     with _alone(tracker), Claim(tracker.store, run.root, "use") as claim:
-        candidates = list(map(Candidate.of, resolve(tracker.store, run, request, claim)))
-        while needed := _needed(tracker, handover, candidates):
-            leftovers = _leftovers(tracker, needed)
-            batches = prepare(services, run, [_sparing(each, leftovers) for each in needed], request.pack)
-            if handover.carry_out(batches, list(leftovers.values()), request.home):
+        tracker.run_index.read_new_submissions()
+        if not (request.problems or request.waited_in):  # a bad row's tasks are missing for a reason already given
+            request = replace(request, problems=order_problems(tracker.run_index, request.tasks))
+        resolved = resolve(tracker.store, run, request, claim)
+        while True:
+            decision = (
+                _carry_on(tracker, request, resolved) if request.waited_in else _begin(tracker, handover, resolved)
+            )
+            if not (rest := _rest(tracker, request, decision)) and not decision.now:
                 break
-    return len(needed)
+            leftovers = _leftovers(tracker, decision.now)
+            batches = prepare(services, run, [_sparing(each, leftovers) for each in decision.now], request.pack)
+            if handover.carry_out(batches, rest, list(leftovers.values()), request.home):
+                break
+            tracker.run_index.read_new_submissions()
+    if not request.waited_in:
+        cautions.of_unfinished_sources(tracker, resolved)
+        cautions.of_left_out_inputs(resolved)
+    cautions.of_moved_tags(tracker, {task.image for task in request.tasks})
+    return decision
 
 
 @contextmanager
@@ -55,68 +68,58 @@ def _alone(tracker: Tracker) -> Iterator[None]:
         lock.release()
 
 
-def _needed(tracker: Tracker, handover: Handover, candidates: Sequence[Candidate]) -> list[Candidate]:
-    tracker.run_index.read_new_submissions()
-    if not any(each.entry.name in tracker.run_index.current for each in candidates):
-        return list(candidates)
-    tracker.run_index.refresh()
-    unconfirmed = {each.batch for each in tracker.run_index.open() if not each.batch.was_submitted}
-    abandoned = {batch for batch in unconfirmed if handover.is_ours_to_resume(batch) and handover.disown(batch)}
-    tracker.refresh()
-    finalize(tracker)
-    conflicts: list[str] = []
-    earlier = filter(None, (tracker.run_index.current.get(each.entry.name) for each in candidates))
-    listings = Listings(tracker.store, [each.workdir.prefix for each in earlier if each.has_succeeded])
-
-    def why(each: Candidate) -> str | None:
-        if not (submitted := tracker.run_index.current.get(each.entry.name)):
-            return "new"
-        verdict = tracker.verdict(submitted)
-        if verdict.note and verdict.state is State.SUCCEEDED:
-            return reuse.why_stale(tracker.store, listings, submitted, verdict.note, each)
-        if verdict.state.is_final:
-            return "it failed" if verdict.state is State.FAILED else "it was cancelled"
-        if submitted.batch in abandoned:
-            return "its launcher stopped before submitting it"
-        if changed := reuse.why_changed(tracker.store, submitted, each):
-            address = f"{tracker.keys.name}/{each.entry.name}"
-            conflicts.append(f"{address} is still {verdict.state}, and {changed}. Wait for it, or `shim cancel` it.")
-        return None
-
-    reasons = with_progress("Checking earlier results", why, candidates)
-    refuse_all(conflicts)
-    _announce(tracker, candidates, reasons)
-    return [each for each, reason in zip(candidates, reasons, strict=True) if reason]
+def _begin(tracker: Tracker, handover: Handover, resolved: Sequence[ResolvedTask]) -> Decision:
+    run_index = tracker.run_index
+    abandoned: Collection[SubmittedBatch] = ()
+    if any(name in run_index.current for each in resolved for name in (each.task.name, *each.task.parents)):
+        run_index.refresh()
+        unconfirmed = {each.batch for each in run_index.open() if not each.batch.was_submitted}
+        abandoned = {batch for batch in unconfirmed if handover.is_ours_to_resume(batch) and handover.disown(batch)}
+        tracker.refresh()
+        finalize(tracker)
+    decision = decide(tracker, resolved, abandoned)
+    refuse_all(decision.conflicts)
+    decision.announce()
+    return decision
 
 
-def _announce(tracker: Tracker, candidates: Sequence[Candidate], reasons: Sequence[str | None]) -> None:
-    groups = defaultdict(list)
-    for each, reason in zip(candidates, reasons, strict=True):
-        if reason:
-            heading = "New" if reason == "new" else f"Running again, since {reason}"
-        elif tracker.status(each.entry.name).state.is_final:
-            heading = "Already done"
-        else:
-            heading = "Still under way, so attaching"
-        groups[heading].append(each.entry.name)
-    for heading, tasks in groups.items():
-        log.info(f"{heading}: {some_of(tasks)}")
+def _carry_on(tracker: Tracker, request: Request, resolved: Sequence[ResolvedTask]) -> Decision:
+    """For waiting tasks whose turn has come. Another launcher may have seen to some, or planned them anew."""
+    waiting = tracker.run_index.waiting
+    still = {
+        name for name, token in request.waited_in.items() if name in waiting and waiting[name].batch.token == token
+    }
+    decision = decide(tracker, [each for each in resolved if each.task.name in still])
+    if decision.unlinked:
+        raise FaultyTasksError(decision.unlinked)
+    refuse_all(decision.conflicts)
+    return replace(decision, later=[])
+
+
+def _rest(tracker: Tracker, request: Request, decision: Decision) -> Rest:
+    run_index = tracker.run_index
+    asked = {task.name for task in request.tasks} if request.is_whole else None
+    return Rest(
+        waiting=prepare_for_later(tracker.services, decision.later, request.pack),
+        kept=[name for name in (*decision.done, *decision.under_way) if run_index.is_set_aside(name)],
+        dropped=[name for name in run_index.members() if name not in asked] if asked else [],
+    )
 
 
 def _leftovers(tracker: Tracker, needed: Sequence[Candidate]) -> dict[str, Leftovers]:
     """By task name, for the work directories that may have been used before."""
     run_index, store = tracker.run_index, tracker.store
-    used = run_index.current if run_index.last_number else set(store.folders(tracker.keys.prefix))
+    folders = set() if run_index.last_number else set(store.folders(tracker.keys.prefix))
     workdirs = {
         each.entry.name: WorkdirKeys(each.resolved.workdir, each.entry.own_markers)
         for each in needed
-        if each.entry.workdir or each.entry.name in used
+        if each.entry.workdir or each.entry.name in folders or run_index.last_handed_over(each.entry.name)
     }
     listings = Listings(store, [workdir.prefix for workdir in workdirs.values()])
-    found = with_progress(
-        "Reading the work directories", partial(Leftovers.read, store, listings), list(workdirs.values())
+    read = partial(Leftovers.read, store, listings)
+    return dict(
+        zip(workdirs, with_progress("Reading the work directories", read, list(workdirs.values())), strict=True)
     )
-    return dict(zip(workdirs, found, strict=True))
 
 
 def _sparing(candidate: Candidate, leftovers: Mapping[str, Leftovers]) -> Candidate:

@@ -18,6 +18,7 @@ from shim.task.site_keys import SiteKeys
 from shim.task.units import Duration, Size
 
 MAX_WORD_BYTES = 128 * 1024 - 1  # Linux's limit on one argument or variable
+WHAT_TO_RUN = {"command", "script"}
 
 
 def _word(text: str) -> str:
@@ -55,7 +56,8 @@ class Task(Frozen):
     name: Annotated[str, AfterValidator(names.task_name)] | None = None
     image: Annotated[str, AfterValidator(canonical_image)] | None = None
     runtime: Runtime = "any"
-    command: Annotated[tuple[Word, ...], BeforeValidator(_shell_string), Field(min_length=1)]
+    command: Annotated[tuple[Word, ...], BeforeValidator(_shell_string)] = ()
+    script: Word | None = None
     env: Annotated[dict[Variable, Word], AfterValidator(FrozenDict)] = FrozenDict()
     secrets: tuple[Variable, ...] = ()
     inputs: Annotated[tuple[Input, ...], AfterValidator(_each_once)] = ()
@@ -86,7 +88,13 @@ class Task(Frozen):
 
     def replace(self, **changes: Any) -> "Task":
         """A validated copy with some fields changed."""
-        return Task(**{**self.model_dump(exclude_defaults=True), "secret_env": self.secret_env, **changes})
+        own = self.model_dump(exclude_defaults=True, exclude=WHAT_TO_RUN if WHAT_TO_RUN & changes.keys() else None)
+        return Task(**{**own, "secret_env": self.secret_env, **changes})
+
+    @property
+    def parents(self) -> list[str]:
+        """The tasks that it reads with `step://`, and so waits for."""
+        return list(dict.fromkeys(parent for each in self.inputs if (parent := each.parent)))
 
     @property
     def container(self) -> Image | None:
@@ -117,6 +125,10 @@ class Task(Frozen):
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
+        if self.command and self.script:
+            raise ValueError("both a command and a script are given. Keep one.")
+        if not (self.command or (self.script or "").strip()):
+            raise ValueError("command: there is nothing to run. Give a script or a command.")
         if self.runtime == "docker" and self.container and self.container.kind is not ImageKind.REGISTRY:
             raise ValueError(f"Docker cannot run {self.image}. Use --runtime apptainer, or an image in a registry.")
         if (self.gpu_memory or self.gpu_capability) and not self.gpus:

@@ -1,11 +1,14 @@
 """Which names every supported store, and the job's line files, can hold."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Collection
 from functools import lru_cache
 
 S3 = "s3://"
+STEP = "step://"
+STEP_VARIABLE = "SHIM_STEP"
 MARKERS = frozenset({".command.begin", ".command.out", ".command.err", ".command.log", ".exitcode"})
 TEMPORARY = ("/tmp", "/var/tmp")  # HTCondor gives every container its own
 PRIVATE = ".shim"
@@ -97,6 +100,20 @@ def s3_prefix(url: str) -> str:
     return s3_url(url.rstrip("/") + "/")
 
 
+def split_step(source: str) -> tuple[str, str]:
+    """The step or the task, and the path among its outputs."""
+    parent, _, path = source.removeprefix(STEP).partition("/")
+    return parent, path
+
+
+def step_source(source: str) -> str:
+    parent, path = split_step(source)
+    if "**" in path:
+        raise ValueError(f"{source} uses **. Write one * for each level, or name the directory.")
+    tail = relative_path(path) + "/" * path.endswith("/") if path.strip("./") or ".." in path else ""
+    return f"{STEP}{task_name(parent)}/{tail}"
+
+
 def task_name(name: str) -> str:
     if "/" in name or name.startswith(".") or name != name.strip():
         raise ValueError(f"{name!r} cannot name a task. Leave out slashes, a leading dot and outer spaces.")
@@ -111,3 +128,10 @@ def run_name(name: str) -> str:
 
 def is_temporary(path: str) -> bool:
     return any(is_within(path, directory) for directory in TEMPORARY)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -22,6 +22,8 @@ def anchored_source(source: str, directory: Path | str) -> str:
 
 
 def _source(source: str) -> str:
+    if source.startswith(names.STEP):
+        return names.step_source(source)
     if "://" in source:
         return names.s3_url(source)
     if not source or "\0" in source:
@@ -30,10 +32,11 @@ def _source(source: str) -> str:
 
 
 class Input(Frozen):
-    """A file or directory, local or in S3, placed in the working directory as `name`: `[NAME=]SOURCE`."""
+    """A file or directory, local, in S3 or another task's, placed in the working directory: `[NAME=]SOURCE`."""
 
     source: Annotated[str, AfterValidator(_source)]
     name: Annotated[str, AfterValidator(names.relative_path)]
+    optional: bool = False  # it is left out if it does not exist
 
     @staticmethod
     def split(spec: str) -> dict[str, Any]:
@@ -53,7 +56,12 @@ class Input(Frozen):
 
     @property
     def is_local(self) -> bool:
-        return not self.source.startswith(names.S3)
+        return self.source.startswith("/")
+
+    @property
+    def parent(self) -> str | None:
+        """The task whose output it is."""
+        return names.split_step(self.source)[0] if self.source.startswith(names.STEP) else None
 
 
 def is_named(given: Input) -> bool:
@@ -62,7 +70,7 @@ def is_named(given: Input) -> bool:
 
 
 def may_be_glob(given: Input) -> bool:
-    return not given.is_local and bool(GLOB.search(given.source))
+    return not given.is_local and bool(GLOB.search(given.source.split("/", 3)[-1]))
 
 
 class Output(Frozen):

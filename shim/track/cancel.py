@@ -1,5 +1,6 @@
 """Stopping tasks that have not ended."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -7,12 +8,13 @@ from shim.backends.protocol import Phase
 from shim.formats.keys import RunKeys
 from shim.formats.states import State
 from shim.services import Services
+from shim.store.progress import ITEMS_WORTH_A_WORD
 from shim.track.last_markers import conclude
-from shim.track.reconcile import Verdict
+from shim.track.reconcile import CANCELLED_ON_REQUEST, Verdict
 from shim.track.run_index import SubmittedBatch, SubmittedTask
 from shim.track.tracker import Tracker
 
-ON_REQUEST = Verdict(State.CANCELLED, reason="Cancelled on request.")
+ON_REQUEST = Verdict(State.CANCELLED, reason=CANCELLED_ON_REQUEST)
 _CANCELLED = b"cancelled"
 
 
@@ -27,7 +29,14 @@ def stop(tracker: Tracker, tasks: Sequence[SubmittedTask], verdict: Verdict) -> 
         tracker.services.backend_of(batch.submission).cancel(batch.token, jobs if batch in needed_batches else None)
         if batch not in needed_batches:
             tracker.services.state.jobs(batch.token).remove_secrets()
-    conclude(tracker, dict.fromkeys(tasks, verdict))
+    # A job that has started may be out of contact and go on, so its tasks need notes that it can find.
+    is_bulk = verdict is ON_REQUEST and len(tasks) > ITEMS_WORTH_A_WORD
+    whole = {batch for batch in doomed if is_bulk and batch.has_receipt and batch not in needed_batches}
+    unstarted = {each for each in tasks if each.batch in whole and not tracker.view(each).starts}
+    conclude(tracker, dict.fromkeys(tasks, verdict), unstarted)
+    for batch in whole:
+        tracker.store.write(tracker.keys.stopped(batch.token), b"")
+        tracker.run_index.end_rest(batch, State.CANCELLED, None, time.time())
     # A task whose pack goes on is stopped through the store: by its note, or if it has begun, by this.
     for submitted in tasks:
         goes_on = (submitted.batch, submitted.job) in needed_jobs and tracker.view(submitted).phase is Phase.RUNNING
@@ -44,4 +53,7 @@ def stop_without_store(services: Services, name: str) -> int:
     tokens = {*queued, *services.state.tokens_of(run.id)}
     for token in tokens:
         services.state.jobs(token).remove()
+    for order in services.state.supervisor_home(run.id).glob("*.json"):
+        order.unlink(missing_ok=True)
+        tokens.add(order.stem)
     return len(tokens)

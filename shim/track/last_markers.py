@@ -1,6 +1,6 @@
 """The marker and the note of a task whose job cannot write them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from shim.errors import NOT_THE_COMMAND
 from shim.formats.notes import LAUNCHER, Note
@@ -12,18 +12,24 @@ from shim.track.run_index import SubmittedTask
 from shim.track.tracker import Tracker
 
 
-def conclude(tracker: Tracker, verdicts: Mapping[SubmittedTask, Verdict]) -> None:
-    def conclude_one(submitted: SubmittedTask) -> tuple[Note, str]:
+def conclude(
+    tracker: Tracker, verdicts: Mapping[SubmittedTask, Verdict], unnoted: Collection[SubmittedTask] = ()
+) -> None:
+    """The `unnoted` get a marker alone, since the caller will write one note for them all."""
+
+    def conclude_one(submitted: SubmittedTask) -> tuple[Note, str] | None:
         verdict = verdicts[submitted]
         note = Note(submitted.batch.token, submitted.index, LAUNCHER, verdict.state, verdict.cause)
         own = _mark(tracker.store, submitted)
+        if submitted in unnoted and not own:
+            return None
         reason = "" if own else verdict.reason or ""
         tracker.store.write(tracker.run_index.url_of(own or note), reason.encode())
         return own or note, reason
 
     if len(verdicts) > ITEMS_WORTH_A_WORD and (batch := next(iter(verdicts)).batch).has_receipt:
         tracker.store.test_conditions(tracker.keys.receipt(batch.token), b"")
-    for note, reason in with_progress("Writing the tasks' markers", conclude_one, list(verdicts)):
+    for note, reason in filter(None, with_progress("Writing the tasks' markers", conclude_one, list(verdicts))):
         tracker.take_note(note, reason)
 
 

@@ -21,6 +21,7 @@ from shim.backends.protocol import JobView, Phase
 from shim.formats.notes import LAUNCHER, Note
 from shim.formats.states import Cause, State
 
+CANCELLED_ON_REQUEST = "Cancelled on request."
 _STATES = {
     Phase.IDLE: State.QUEUED,
     Phase.RUNNING: State.RUNNING,
@@ -77,6 +78,8 @@ def forgotten(last_seen: JobView) -> JobView:
 def _reason(note: Note) -> str | None:
     if note.cause is Cause.COMMAND:
         return f"Exited {note.exit_code}."
+    if note.state is State.CANCELLED and not note.has_body:
+        return CANCELLED_ON_REQUEST
     return _REASONS[note.cause] if note.cause else None
 
 

@@ -54,6 +54,7 @@ class SchedulerView:
         self._missing_since: dict[tuple[str, int], float] = {}
         self._unsubmitted: set[str] = set()
         self.outage = Outage("scheduler")
+        self.is_supervised = False
 
     def view(self, batch: SubmittedBatch, job: int) -> JobView:
         if batch.token in self._unsubmitted:
@@ -80,6 +81,7 @@ class SchedulerView:
             except SchedulerError as error:
                 failure = error
                 continue
+            self.is_supervised = any(map(self._run.is_supervisor, clusters))
             for batch in batches:
                 any_missing |= self._take(batch, clusters.get(batch.token), awaited[batch])
         if failure:

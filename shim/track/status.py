@@ -21,6 +21,9 @@ class Status:
     job: str | None = None  # SCHEDD#CLUSTER.PROC, while the scheduler knows it
     host: str | None = None
     since: float | None = None  # when it entered this state
+    run_seconds: float | None = None  # of its command, once it has ended
+    step: str | None = None  # in a pipeline
+    blocked_by: str | None = None
 
     @property
     def address(self) -> str:

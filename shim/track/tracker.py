@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Collection, Iterable
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 from shim.backends.protocol import JobView, Phase
 from shim.errors import InvalidInputError, did_you_mean
 from shim.formats.keys import RunKeys
 from shim.formats.notes import LAUNCHER, Note
-from shim.formats.records import MAX_RECORD_BYTES
+from shim.formats.records import MAX_RECORD_BYTES, Record
 from shim.formats.states import Cause, State
+from shim.formats.versions import UnreadableError
 from shim.services import Services
 from shim.store.client import concurrently
 from shim.task import names
@@ -19,7 +22,7 @@ from shim.track.run_index import RunIndex, SubmittedBatch, SubmittedTask
 from shim.track.scheduler_view import SchedulerView
 from shim.track.status import CLEANED, Status
 
-FEW_TASKS = 20
+FEW_TASKS = 50
 
 
 class Tracker:
@@ -36,8 +39,14 @@ class Tracker:
         self._reasons: dict[str, str] = {}
         self._searched: set[SubmittedTask] = set()
         self._flaws: dict[SubmittedTask, str | None] = {}  # of the successes that were checked
-        self._hosts: dict[SubmittedTask, str] = {}
+        self._records: dict[SubmittedTask, Record | None] = {}
         self.unwritten: list[Note] = []  # notes that executions died before writing
+
+    def under(self, services: Services) -> "Tracker":
+        """The same knowledge of the run, for submitting to it with other settings."""
+        other = copy(self)
+        other.services = services
+        return other
 
     def refresh(self, *, ask_scheduler: bool = True) -> None:
         self.run_index.refresh()
@@ -80,6 +89,8 @@ class Tracker:
         return self.scheduler_view.view(submitted.batch, submitted.job)
 
     def verdict(self, submitted: SubmittedTask) -> Verdict:
+        if not submitted.batch.stored.has_jobs:
+            return self._verdict_without_job(submitted)
         notes, view = submitted.notes, self.view(submitted)
         finished = sum(note.state.is_final and note.execution != LAUNCHER for note in notes)
         if finished > 1 and submitted not in self._owners:
@@ -90,12 +101,32 @@ class Tracker:
             return Verdict(State.FAILED, None, Cause.LOST, f"Its job reported a success, but {flaw}.", verdict.note)
         return replace(verdict, reason=CLEANED) if submitted.batch.is_cleaned and verdict.exit_code == 0 else verdict
 
+    def _verdict_without_job(self, submitted: SubmittedTask) -> Verdict:
+        if ending := submitted.batch.stored.ending:
+            return Verdict(ending.state, None, ending.cause, ending.reason, submitted.notes[0])
+        if not (blocker := self.run_index.blockers().get(submitted.entry.name)):
+            return Verdict(State.WAITING)
+        fate = "was cancelled" if self.verdict(self.run_index.current[blocker]).state is State.CANCELLED else "failed"
+        return Verdict(State.BLOCKED, reason=f"Blocked by {blocker}, which {fate}.")
+
+    def _read_records(self, tasks: Collection[str]) -> None:
+        """Of the failures, for their hosts and times. A success's is read when it is checked."""
+        unread = [each for each in map(self.run_index.current.__getitem__, tasks) if each not in self._records]
+        notes = {each: n for each in unread if (n := self.verdict(each).note) and n.execution != LAUNCHER}
+
+        def read(submitted: SubmittedTask) -> Record | None:
+            with suppress(UnreadableError):
+                return execution_records.record(self.store, submitted.workdir, notes[submitted].execution)
+            return None
+
+        self._records.update(zip(notes, concurrently(read, list(notes)), strict=True))
+
     def check_successes(self, tasks: Collection[str], *, all_of_them: bool) -> None:
         """At two requests each. A note with a body vouches for its record, so among many those are believed."""
 
         def flaw(submitted: SubmittedTask) -> str | None:
-            if record := execution_records.record(self.store, submitted.workdir, notes[submitted].execution):
-                self._hosts[submitted] = record.host  # the scheduler may last have seen an earlier start
+            record = execution_records.record(self.store, submitted.workdir, notes[submitted].execution)
+            self._records[submitted] = record
             return execution_records.flaw_in_success(bool(record), self.store.head(submitted.workdir.exitcode))
 
         submitted_tasks = (
@@ -119,10 +150,11 @@ class Tracker:
             each.has_ended or (any(note.cause for note in each.notes) and not submitted.notes) for each in before[::-1]
         )
 
-    def status(self, name: str) -> Status:
+    def _status(self, name: str, is_pipeline: bool) -> Status:
         submitted = self.run_index.current[name]
         verdict, view = self.verdict(submitted), self.view(submitted)
-        note = verdict.note
+        note, record = verdict.note, self._records.get(submitted)
+        host = record.host if record else view.host  # the scheduler may last have seen an earlier start
         return Status(
             run=self.keys.name,
             task=name,
@@ -132,19 +164,28 @@ class Tracker:
             reason=(note and self._reasons.get(note.key)) or verdict.reason,
             workdir=submitted.workdir.prefix,
             job=view.id,
-            host=None if verdict.state is State.QUEUED else self._hosts.get(submitted, view.host),
+            host=None if verdict.state is State.QUEUED else host,
             since=note.written if note else view.since or submitted.batch.created,
+            run_seconds=record.run_ms / 1000 if record else None,
+            step=name.partition(".")[0] if is_pipeline else None,
+            blocked_by=self.run_index.blockers().get(name),
         )
 
     def statuses(self, tasks: Iterable[str], *, most_reasons: int | None = None) -> list[Status]:
         """A failure's full reason costs a request, once. Past `most_reasons`, its cause has to do."""
         tasks = list(tasks)
         self.check_successes(tasks, all_of_them=len(tasks) <= FEW_TASKS)
-        notes = (deciding_note(self.run_index.current[name].notes) for name in tasks)
-        unread = [n for n in notes if n and n.exit_code is None and n.key not in self._reasons][:most_reasons]
+        if len(tasks) <= FEW_TASKS:
+            self._read_records(tasks)
+        with_jobs = (each for each in map(self.run_index.current.__getitem__, tasks) if each.batch.stored.has_jobs)
+        notes = (deciding_note(each.notes) for each in with_jobs)
+        unread = [n for n in notes if n and n.has_body and n.exit_code is None and n.key not in self._reasons][
+            :most_reasons
+        ]
         bodies = concurrently(lambda note: self.store.read(self.run_index.url_of(note), MAX_RECORD_BYTES), unread)
         self._reasons.update((n.key, body.decode(errors="replace")) for n, body in zip(unread, bodies, strict=True))
-        return [self.status(name) for name in tasks]
+        is_pipeline = self.run_index.is_pipeline
+        return [self._status(name, is_pipeline) for name in tasks]
 
     def take_note(self, note: Note, reason: str) -> None:
         """Learn of a note that this process has just written."""
@@ -156,12 +197,14 @@ class Tracker:
         return self.services.backend_of(batch.submission).explain_idle(batch.token)
 
     def select(self, task: str | None) -> list[str]:
-        """The named task, or all of them."""
+        """The named task, or that step's tasks, or all of them."""
         current = self.run_index.current
         if not current:
             suggestion = did_you_mean(self.keys.name, self.store.folders(self.keys.root)) or " See `shim list`."
             raise InvalidInputError(f"No run is named {self.keys.name!r} in {self.keys.root}.{suggestion}")
-        if task and task not in current:
-            suggestion = did_you_mean(task, current) or f" See `shim status {self.keys.name}`."
+        if task and task in current:
+            return [task]
+        if not (found := [name for name in self.run_index.members() if not task or name.startswith(f"{task}.")]):
+            suggestion = did_you_mean(task or "", current) or f" See `shim status {self.keys.name}`."
             raise InvalidInputError(f"Run {self.keys.name} has no task {task!r}.{suggestion}")
-        return [task] if task else list(current)
+        return found

@@ -42,6 +42,9 @@ class ScriptedScheduler:
         self.queue.update({(jobs.token, job): JobView(Phase.IDLE) for job in range(jobs.count)})
         self._answer("reply to submit")
 
+    def supervise(self, job):
+        raise SchedulerError("this site allows no local universe")
+
     def poll(self, run):
         self._answer("poll")
         clusters = {}

@@ -86,7 +86,14 @@ def test_a_released_state_directory_opens(release, tmp_path):
 
 def test_the_public_surface_only_grows(old_store, cli):
     found = surface.names()
-    for words in (["status", "old"], ["why", "old"], ["list"], ["stats", "old"], ["doctor", "--no-probe"]):
+    for words in (
+        ["status", "old"],
+        ["why", "old"],
+        ["list"],
+        ["stats", "old"],
+        ["show", "old"],
+        ["doctor", "--no-probe"],
+    ):
         for line in cli(*words, "--json")[1].splitlines():
             found |= surface.json_fields(f"json {words[0]}", json.loads(line))
     found |= surface.json_fields(

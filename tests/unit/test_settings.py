@@ -167,6 +167,7 @@ def test_a_mistake_in_a_variable_names_its_place_and_remedy(name, value, expecte
 def test_the_variables_that_a_task_is_given_are_no_typos(monkeypatch):
     for name in ("SHIM_RUN", "SHIM_TASK", "SHIM_ROW_root", "SHIM_SANDBOX_IMAGE"):
         monkeypatch.setenv(name, "x")
+    monkeypatch.delenv("SHIM_ASK_REGISTRIES")
     assert not load_settings().model_fields_set
 
 

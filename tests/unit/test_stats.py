@@ -155,7 +155,7 @@ def test_what_the_launcher_concluded_is_counted_once(run):
 def test_an_attempt_without_a_readable_record_still_counts(run, body):
     run.submit("a")
     run.objects[run.end("a", at=10)] = body
-    assert (first_step(run)["done"], first_step(run)["queued"]) == ("1", "-")
+    assert (first_step(run)["ok"], first_step(run)["queued"]) == ("1", "-")
     assert "no record of times" in as_html(run.summary())
 
 

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from shim.errors import InvalidInputError
+from shim.readers.rows import RowSource
 from shim.readers.tables import expand
 from shim.readers.task_files import read_task_file
 
@@ -22,7 +23,7 @@ def rows_of(tmp_path_factory):
 
     def rows_of(text, only=(), **fields):
         table.write_bytes(text.encode())
-        return expand({"command": ["true"], **fields}, table, only)
+        return expand({"command": ["true"], **fields}, RowSource(table, only))
 
     return rows_of
 
@@ -85,7 +86,7 @@ def test_variables_of_odd_headings(rows_of):
 
 
 def test_every_bad_row_is_reported(rows_of):
-    text = "name,mem,out\na,1G,x\na,1G,y\nb,4,z\nc,1G,x\nd,1G\ne,1G,f,g\n,1G,h\nname,mem,out\ni,,j\nk,2G,l\nTotal,9G,"
+    text = "name,mem,out\na,1G,x\na,1G,x\nb,4,z\nc,1G,x\nd,1G\ne,1G,f,g\n,1G,h\nname,mem,out\ni,,j\nk,2G,l\nTotal,9G,"
     rows = rows_of(text, memory="{{mem}}", outputs=["o=s3://out/{{out}}"])
     starts = [
         "row 3 (a): row 2 has the same name",
@@ -296,7 +297,7 @@ def test_a_header_that_cannot_be_told_is_taken_with_a_warning(rows_of, capsys):
 )
 def test_columns_name_a_list_with_no_header(cli, tmp_path, text, columns, rows):
     (tmp_path / "list.txt").write_text(text)
-    tasks = expand({"command": "true"}, tmp_path / "list.txt", columns=columns.split(",")).tasks
+    tasks = expand({"command": "true"}, RowSource(tmp_path / "list.txt", columns=columns.split(","))).tasks
     assert [list(task.env.values()) for task in tasks] == rows
     assert (
         "2 of 2 tasks" in cli("run", "--dry-run", "--each=list.txt", "--columns", columns, "--image=a", "--", "true")[1]

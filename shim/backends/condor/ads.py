@@ -44,7 +44,9 @@ def queued_view(ad: Ad, schedd: str | None, stderr: str = "") -> JobView:
     if ad["JobStatus"] in (IDLE, HELD):
         return _view(Phase.IDLE, ad, schedd, None, _requeued(ad))
     # A removed job runs on until its grace period ends, and may yet finish.
-    return _view(Phase.RUNNING, ad, schedd, None, "Being removed." if ad["JobStatus"] == REMOVED else _running(ad))
+    if ad["JobStatus"] == REMOVED:
+        return replace(_view(Phase.RUNNING, ad, schedd, None, "Being removed."), is_leaving=True)
+    return _view(Phase.RUNNING, ad, schedd, None, _running(ad))
 
 
 def is_start_loop(ad: Ad) -> bool:

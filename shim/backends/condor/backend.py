@@ -8,9 +8,9 @@ from typing import Any
 
 from shim.backends.condor import ads, machines
 from shim.backends.condor.connection import Connection, SilentError
-from shim.backends.condor.description import EVENT_LOG, describe
+from shim.backends.condor.description import EVENT_LOG, describe, describe_supervisor
 from shim.backends.condor.mounts import mount_keys
-from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase
+from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase, SupervisorJob
 from shim.errors import InvalidInputError, SchedulerError
 from shim.formats.keys import RunKeys
 from shim.job.directory import StateDirectory
@@ -107,6 +107,20 @@ class CondorBackend:
             raise SchedulerError(f"HTCondor did not take the jobs: {error}") from None
         for warning in warnings:
             log.warning(f"HTCondor says: {warning}")
+
+    def supervise(self, job: SupervisorJob) -> None:
+        if not self._schedd["is_here"]:
+            raise SchedulerError("the schedd is on another machine, where this condor-shim and your keys are not")
+        self._connection.call(
+            "submit",
+            self._settings.schedd_timeout,
+            description=describe_supervisor(job, self._settings),
+            count=1,
+            spool=False,
+            is_here=True,
+            lock=str(job.directory / "submitting.lock"),
+            keys=str(job.directory / job.command[-1]),
+        )
 
     def poll(self, run: RunKeys) -> dict[str, Cluster]:
         clusters: dict[str, Cluster] = {}

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from shim.backends.condor.mounts import mount_keys
-from shim.backends.condor.policy import policy_keys, resource_keys
-from shim.backends.protocol import JobSet
+from shim.backends.condor.policy import MAX_STARTS, policy_keys, resource_keys
+from shim.backends.protocol import JobSet, SupervisorJob
 from shim.job.directory import BOOTSTRAP, KEYS, PLAN
 from shim.job.plan import jobs_per_plan
 from shim.job.requirements import JobRequirements
@@ -17,6 +17,7 @@ from shim.task.site_keys import layered
 EVENT_LOG = "events.log"
 VACATE_SECONDS = 60
 
+_ACCOUNTING = re.compile(r"accounting_group(_user)?|(\+|MY\.)ProjectName", re.I)
 # These would steer the bootstrap or the runtime, so the command alone gets them, from the plan.
 _STEERING = re.compile(r"PATH|IFS|ENV|(BASH|LD|AWS|S3|SSL|APPTAINER|SINGULARITY|DOCKER|_CONDOR).*|.*_PROXY", re.I)
 
@@ -60,6 +61,27 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
         {"docker_network_type": "host"} if jobs.store_is_loopback and needs.image else {},
         dict(needs.site_keys),
     )
+    return "".join(f"{key} = {value}\n" for key, value in keys.items())
+
+
+def describe_supervisor(job: SupervisorJob, settings: Settings) -> str:
+    """A local-universe job. Of the site's keys it takes those that say whom to charge, which a site may demand."""
+    program, *arguments = job.command
+    keys = {
+        **{key: value for key, value in settings.submit.items() if _ACCOUNTING.fullmatch(key)},
+        "universe": "local",
+        "executable": program,
+        "transfer_executable": "false",
+        "arguments": " ".join(arguments),
+        "initialdir": str(job.directory),
+        "error": job.log,
+        "batch_name": job.run.name,
+        "MY.ShimRun": f'"{job.run.id}"',
+        "MY.ShimToken": f'"{job.token}"',
+        "on_exit_remove": f"ExitBySignal =!= true || NumJobStarts >= {MAX_STARTS}",
+        "notification": "Complete" if job.notify else "Never",
+        **({"notify_user": job.notify, "email_attributes": "JobBatchName"} if job.notify else {}),
+    }
     return "".join(f"{key} = {value}\n" for key, value in keys.items())
 
 

@@ -5,10 +5,11 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import psutil
 from filelock import FileLock
@@ -17,12 +18,13 @@ from shim.backends.local.account import Account
 from shim.backends.local.cores import core_count
 from shim.backends.local.queue import LocalQueue, Order, RunnerProgress
 from shim.backends.local.runtimes import runtime_of, with_runtime
-from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase
+from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase, SupervisorJob
 from shim.errors import InvalidInputError, SchedulerError
 from shim.formats.keys import RunKeys
 from shim.formats.states import Cause
 from shim.job.directory import StateDirectory
 from shim.job.requirements import JobRequirements
+from shim.logs import log
 from shim.settings import Settings
 from shim.task.units import MIB, format_size
 
@@ -63,20 +65,17 @@ class LocalBackend:
             with FileLock(queue.directory.lock):
                 if not queue.directory.keys.exists():
                     raise SchedulerError("Another launcher has taken this batch over.")
-                with queue.opening(order) as lock, queue.log.open("w") as log:
-                    # Through a shell that ends at once, so that the runner is no child of the launcher's.
-                    subprocess.run(
-                        ["/bin/sh", "-c", '"$@" &', "sh", *runner],
-                        cwd="/",
-                        stdin=subprocess.DEVNULL,
-                        stdout=log,
-                        stderr=log,
-                        pass_fds=[lock],
-                        start_new_session=True,
-                        check=True,
-                    )
+                with queue.opening(order) as lock, queue.log.open("w") as file:
+                    _start_apart(runner, "/", file, [lock])
         except (OSError, subprocess.CalledProcessError) as error:
             raise SchedulerError(f"Cannot start the local runner: {error}. Check {self._state.path}.") from None
+
+    def supervise(self, job: SupervisorJob) -> None:
+        """As a plain process, which nothing starts again."""
+        if job.notify:
+            log.warning("The local backend sends no e-mail.")
+        with (job.directory / job.log).open("w") as file:
+            _start_apart(job.command, job.directory, file)
 
     def poll(self, run: RunKeys) -> dict[str, Cluster]:
         clusters = {}
@@ -124,6 +123,22 @@ class LocalBackend:
         except OSError as error:
             raise SchedulerError(f"Cannot read {path} ({error.strerror}). Ask as the user who submitted.") from None
         return StateDirectory(Path(path))
+
+
+def _start_apart(
+    command: Sequence[str], directory: Path | str, output: IO[str], descriptors: Sequence[int] = ()
+) -> None:
+    """Through a shell that ends at once, so that it is no child of the launcher's."""
+    subprocess.run(
+        ["/bin/sh", "-c", '"$@" &', "sh", *command],
+        cwd=directory,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        pass_fds=descriptors,
+        start_new_session=True,
+        check=True,
+    )
 
 
 def _refuse_shortage(needs: JobRequirements, memory_mib: int) -> None:

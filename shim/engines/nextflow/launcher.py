@@ -14,7 +14,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from shim.api import Executor, InvalidInputError, StoreAccess, configure, log, sdk_variables, store_access
+from shim.api import (
+    Executor,
+    InvalidInputError,
+    StoreAccess,
+    configure,
+    log,
+    sdk_variables,
+    store_access,
+    supervise_engine,
+)
 from shim.engines.nextflow.batch import BatchService
 from shim.engines.nextflow.config import config_text, environment, with_store_settings
 from shim.engines.nextflow.endpoint import serving
@@ -50,7 +59,22 @@ def checked_command(arguments: Sequence[str]) -> list[str]:
     return [program, *arguments]
 
 
-def run_nextflow(arguments: Sequence[str], **settings: Any) -> int:
+def _new_name() -> str:
+    return f"nextflow-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def supervise_nextflow(arguments: Sequence[str], name: str | None, notify: str | None, **settings: Any) -> str:
+    """Returns the run's name, once the schedd runs this same command."""
+    _refuse_scoped_keys(settings)
+    checked_command(arguments)
+    chosen = ((f"--{key.replace('_', '-')}", value) for key, value in settings.items() if value)
+    flags = [flag if value is True else f"{flag}={value}" for flag, value in chosen]
+    name = name or _new_name()
+    supervise_engine(name, ["nextflow", f"--name={name}", *flags, *arguments], notify, **settings)
+    return name
+
+
+def run_nextflow(arguments: Sequence[str], name: str | None = None, **settings: Any) -> int:
     """Returns Nextflow's exit status, once the jobs that it left are cancelled."""
 
     def open_executor(name: str, profile: str | None) -> Executor:
@@ -63,7 +87,7 @@ def run_nextflow(arguments: Sequence[str], **settings: Any) -> int:
     command, store = checked_command(arguments), store_access(configure(**settings))
     if store.keys.token:
         log.warning("These S3 keys are temporary, and Nextflow cannot renew them. If they expire, use -resume.")
-    batch = BatchService(f"nextflow-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", open_executor)
+    batch = BatchService(name or _new_name(), open_executor)
     with TemporaryDirectory(prefix="shim-") as temporary:
         (config := Path(temporary, "shim.config")).write_text(config_text(store))
         variables = with_store_settings(os.environ, sdk_variables(**settings), Path(temporary))

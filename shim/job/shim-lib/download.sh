@@ -5,6 +5,7 @@
 #   KIND  f a file, x an executable, d an empty directory, t a tar to unpack as the directory that holds it,
 #         w a hint that the prefix URL holds many of the files, which go under NAME
 #   PART  what the ETag is a digest of: 0 the whole, N parts of N MiB, - nothing known. With a ? it is a guess.
+#         With m, ETAG is the MD5 that a manifest gives, whatever the store's own is.
 
 # download LIST DIRECTORY [FLAGS]. On failure, $trouble is `changed` if $complaint is the address of such an object.
 download() {

@@ -15,15 +15,15 @@ from shim.formats.states import Cause, State
 from shim.formats.versions import UnreadableError, reading
 from shim.job.requirements import DEFAULT_MEMORY
 from shim.logs import log
-from shim.store.client import Store, concurrently
+from shim.store.client import Store
+from shim.store.progress import with_progress
+from shim.task.names import STEP_VARIABLE
 from shim.task.units import MIB, parse_size
 from shim.track import execution_records
 from shim.track.run_index import RunIndex, SubmittedTask
 
 PHASES = ("queued", "fetch", "run", "upload")
-STEP_VARIABLE = "SHIM_STEP"
 SAME_EVENT_SECONDS = 15
-WORTH_A_MESSAGE = 2000
 
 
 class Outcome(StrEnum):
@@ -41,6 +41,7 @@ class Asked:
     image: str | None
     memory: int | None
     disk: int | None
+    cpus: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,18 +86,24 @@ class Attempt:
     def memory_asked(self) -> int:
         return self.request.memory or DEFAULT_MEMORY
 
+    @property
+    def core_hours(self) -> float:
+        """Of the slot, whether or not the command kept its cores busy."""
+        return self.request.cpus * self.timing.busy / 3600 if self.timing else 0
+
 
 def read_attempts(store: Store, run_index: RunIndex, tasks: Collection[str]) -> list[Attempt]:
     """Those of every submission, oldest first. Each execution costs one request."""
     wanted = set(tasks)
     submitted_tasks = [
-        each for batch in run_index.submitted_tasks.values() for each in batch if each.entry.name in wanted
+        each
+        for batch in run_index.submitted_tasks.values()
+        for each in batch
+        if each.entry.name in wanted and each.batch.stored.has_jobs
     ]
     executions = [
         (each, note.execution) for each in submitted_tasks for note in each.notes if note.execution != LAUNCHER
     ]
-    if len(executions) >= WORTH_A_MESSAGE:
-        log.info(f"Reading {len(executions):,} records.")
 
     def read(execution: tuple[SubmittedTask, str]) -> Record | None:
         try:
@@ -105,7 +112,7 @@ def read_attempts(store: Store, run_index: RunIndex, tasks: Collection[str]) -> 
             log.warning(f"Left out: {error}")
             return None
 
-    records = {record.execution: record for record in concurrently(read, executions) if record}
+    records = {record.execution: record for record in with_progress("Reading records", read, executions) if record}
     found = [attempt for submitted in submitted_tasks for attempt in attempts_of(submitted, records)]
     return list(_numbered(sorted(found, key=lambda attempt: (attempt.submitted, attempt.ended))))
 
@@ -163,7 +170,7 @@ def _request(submitted: SubmittedTask) -> Asked:
     with reading(f"the record of task {submitted.entry.name}"):
         task = json.loads(submitted.entry.definition)
         step = task.get("env", {}).get(STEP_VARIABLE) or None
-        return Asked(step, task.get("image"), _size(task.get("memory")), _size(task.get("disk")))
+        return Asked(step, task.get("image"), _size(task.get("memory")), _size(task.get("disk")), task.get("cpus", 1))
 
 
 @lru_cache

@@ -1,7 +1,5 @@
 """The figures as text; and for other programs, in seconds and bytes."""
 
-import csv
-import io
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,25 +9,20 @@ from typing import Any
 from shim.reports.stats import tables
 from shim.reports.stats.attempts import PHASES
 from shim.reports.stats.summary import Summary
-from shim.reports.text import table
+from shim.reports.text import csv_text, table
 from shim.track.status import Status
 
 COLUMNS = (
     *("task", "step", "attempt", "outcome", "cause", "exit_code", "host", "submitted", "started", "ended"),
     *(f"{phase}_seconds" for phase in PHASES),
     *("peak_memory_bytes", "asked_memory_bytes", "suggested_memory_bytes"),
-    *("disk_bytes", "asked_disk_bytes", "suggested_disk_bytes"),
+    *("disk_bytes", "asked_disk_bytes", "suggested_disk_bytes", "core_hours"),
 )
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def as_csv(summary: Summary) -> str:
     """A row for each attempt."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    writer.writerows(map(_inert, row.values()) for row in _rows(summary))
-    return text.getvalue()
+    return csv_text(COLUMNS, (row.values() for row in _rows(summary)))
 
 
 def as_json(summary: Summary, statuses: Iterable[Status]) -> str:
@@ -49,21 +42,13 @@ def _rows(summary: Summary) -> Iterator[dict[str, Any]]:
             *(_moment(attempt.submitted), _moment(timing.started) if timing else None, _moment(attempt.ended)),
             *(round(timing.phases[phase], 3) if timing else None for phase in PHASES),
             *(attempt.peak_memory, attempt.memory_asked, step.suggested_memory),
-            *(attempt.disk, attempt.request.disk, step.suggested_disk),
+            *(attempt.disk, attempt.request.disk, step.suggested_disk, round(attempt.core_hours, 6)),
         )
         yield dict(zip(COLUMNS, values, strict=True))
 
 
 def _moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet would run a name such as `=1+1`. After an apostrophe, it is text."""
-    if not isinstance(cell, str):
-        return cell
-    text = "".join(character if character.isprintable() else " " for character in cell)
-    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def as_text(summary: Summary, most_rows: int | None) -> str:

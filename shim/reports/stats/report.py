@@ -5,7 +5,7 @@ from heapq import nlargest
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from shim.reports.stats import plots, tables
+from shim.reports.stats import plots, recipe, tables
 from shim.reports.stats.attempts import Outcome
 from shim.reports.stats.summary import Summary
 
@@ -13,7 +13,7 @@ MOST_ROWS = 200
 SLOWEST = 10
 
 
-def as_html(summary: Summary) -> str:
+def as_html(summary: Summary, what: recipe.Recipe | None = None) -> str:
     templates = Environment(
         loader=PackageLoader(__package__, ""),
         autoescape=True,
@@ -33,5 +33,7 @@ def as_html(summary: Summary) -> str:
         concurrency=plots.Concurrency(summary),
         durations=plots.HostDurations(summary.hosts),
         plots=plots,
+        recipe=recipe,
+        what=what,
         MOST_ROWS=MOST_ROWS,
     )

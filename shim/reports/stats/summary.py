@@ -34,6 +34,14 @@ class Group:
     def busy(self) -> float:
         return sum(attempt.timing.busy for attempt in self.attempts if attempt.timing)
 
+    @property
+    def core_hours(self) -> float:
+        return sum(attempt.core_hours for attempt in self.attempts)
+
+    @property
+    def task_count(self) -> int:
+        return len({attempt.task for attempt in self.attempts})
+
     @cached_property
     def suggested_memory(self) -> int | None:
         return advice.suggested_memory(self.attempts)
@@ -79,7 +87,7 @@ class Summary:
 
     @property
     def task_count(self) -> int:
-        return len({attempt.task for attempt in self.attempts})
+        return self.all.task_count
 
     @property
     def per_minute(self) -> float:

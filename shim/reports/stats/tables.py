@@ -10,7 +10,7 @@ from shim.reports.stats.summary import Group, Summary
 from shim.task.units import format_duration, format_size
 
 UNKNOWN = "-"
-_COUNTS = ("done", "failed", "evicted")
+_COUNTS = ("tasks", "attempts", "ok", "failed", "evicted")
 _TIMES = ("queued", "fetch", "run median/max", "upload")
 
 
@@ -28,6 +28,10 @@ def throughput(per_minute: float) -> str:
     return f"{rate:,.{0 if rate >= 100 else 1}f} per {unit}"
 
 
+def core_hours(group: Group) -> str:
+    return f"{group.core_hours:,.{0 if group.core_hours >= 100 else 1 if group.core_hours >= 1 else 3}f}"
+
+
 def outcome(attempt: Attempt) -> str:
     why = f"exit {attempt.exit_code}" if attempt.exit_code else attempt.cause
     return f"{attempt.outcome} ({why})" if why else attempt.outcome
@@ -41,7 +45,7 @@ def totals(summary: Summary) -> Iterator[str]:
         f"with at most {summary.most_at_once:,} running at once."
     )
     wasted = f", of which {duration(summary.wasted)} gave no result" if summary.wasted else ""
-    yield f"Slot time {duration(summary.all.busy)}{wasted}."
+    yield f"Slot time {duration(summary.all.busy)}{wasted}. Core-hours: {core_hours(summary.all)}."
     yield from caveats(summary)
 
 
@@ -55,8 +59,11 @@ def caveats(summary: Summary) -> Iterator[str]:
 
 
 def steps(groups: Iterable[Group]) -> Table:
-    rows = [(step.name, *_counts(step), *_times(step), _memory(step), _disk(step), _advice(step)) for step in groups]
-    return Table(("tasks", *_COUNTS, *_TIMES, "peak memory/asked", "disk/asked", "try"), rows)
+    rows = [
+        (step.name, *_counts(step), *_times(step), core_hours(step), _memory(step), _disk(step), _advice(step))
+        for step in groups
+    ]
+    return Table(("step", *_COUNTS, *_TIMES, "core-hours", "peak memory/asked", "disk/asked", "try"), rows)
 
 
 def hosts(groups: Iterable[Group]) -> Table:
@@ -78,7 +85,8 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _counts(group: Group) -> list[str]:
-    return [str(group.outcomes[each]) for each in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.EVICTED)]
+    outcomes = (group.outcomes[each] for each in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.EVICTED))
+    return list(map(str, (group.task_count, len(group.attempts), *outcomes)))
 
 
 def _times(group: Group) -> list[str]:

@@ -5,9 +5,10 @@
 # Where it proves nothing, two downloads that agree are the proof.
 list == 0 { etag[$1] = $3; encryption[$1] = $5; next }
 !($5 in etag) { unanswered = 1 }
-etag[$5] "" != $3 "" { changed = $5 }
 {
-    is_digest = $4 ~ /^[0-9]+$/ && encryption[$5] !~ /^aws:kms/
+    is_kms = encryption[$5] ~ /^aws:kms/
+    if (etag[$5] "" != $3 "" && !($4 == "m" && (is_kms || etag[$5] ~ /-/))) changed = $5
+    is_digest = $4 == "m" || $4 ~ /^[0-9]+$/ && !is_kms
     if (!is_digest && NF > 7 && $NF "" == $(NF - 1) "") next
     if (is_digest || NF > 7) damaged = $5
     again[++count] = $0

@@ -1,0 +1,1 @@
+"""Steps, and the order among their tasks. No I/O."""

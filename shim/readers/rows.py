@@ -1,0 +1,141 @@
+"""The named rows of a table, of a grid, or of both."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence, Set
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+from typing import NamedTuple
+
+from shim.errors import InvalidInputError, did_you_mean
+from shim.logs import log
+from shim.readers.grids import Grid, refuse_too_many
+from shim.readers.placeholders import Cells, Template, column_key
+from shim.readers.row_names import names_of, names_of_combinations
+from shim.readers.sheets import Row, Sheet, read_sheet
+from shim.readers.text import refusal
+
+_TOTALS = ("total", "totals", "subtotal", "grand total", "sum")
+_IF_HEADLESS = "If the table has no header, name its columns with --columns."
+
+
+@dataclass(frozen=True)
+class RowSource:
+    table: Path | None
+    only: Collection[str] = ()
+    columns: Sequence[str] = ()  # the headings of a table that has no header
+    grid: Grid = field(default_factory=dict)
+
+
+class NamedRow(NamedTuple):
+    line: int  # 0 without a table
+    name: str
+    cells: Cells
+    problem: str | None = None
+
+    def fault(self, problem: object) -> str:
+        return f"row {self.line} ({_shown(self.name)}): {problem}" if self.line else f"{_shown(self.name)}: {problem}"
+
+
+class Table(NamedTuple):
+    columns: list[str]
+    rows: Iterator[NamedRow]
+
+
+def read_table(source: RowSource, name: str, wanted: Set[str], mentioned: Set[str]) -> Table:
+    """A fault of the whole table is raised. `name` names the rows if it has a placeholder."""
+    template = Template.parse(name)
+    missing = {*wanted, *template.columns} - source.grid.keys()
+    if not source.table:
+        for column in sorted(missing):
+            remedy = did_you_mean(column, source.grid) or " Add a --grid for it, or a table with --each."
+            raise InvalidInputError(f"--grid names no column {column!r}.{remedy}")
+        columns, rows = [], iter([NamedRow(0, "", {})])
+    else:
+        sheet = _open(source.table, source, missing, mentioned)
+        columns, rows = sheet.columns, _rows_of(source.table, sheet, source, is_named=bool(template.columns))
+    crossed = _crossed(rows, source.grid) if source.grid else rows
+    return Table([*columns, *source.grid], _chosen(crossed, template, source))
+
+
+def _open(table: Path, source: RowSource, wanted: Set[str], mentioned: Set[str]) -> Sheet:
+    sheet = read_sheet(table, wanted, mentioned, source.columns)
+    for column in sorted(set(wanted).difference(sheet.columns)):
+        remedy = did_you_mean(column, sheet.columns) or f" Use one of {_shown(', '.join(sheet.columns), 300)}."
+        if source.columns:
+            raise InvalidInputError(f"--columns names no column {column!r}.{remedy}")
+        raise refusal(table, sheet.header.line, f"the header has no column {column!r}.{remedy} {_IF_HEADLESS}")
+    for column in source.grid.keys() & sheet.columns:
+        raise InvalidInputError(f"{table} has a column {column!r}, and so has --grid. Rename one.")
+    if sheet.has_title:
+        log.info(f"{table}: taking line {sheet.header.line} as the header, and skipping what is above it.")
+    return sheet
+
+
+def _rows_of(table: Path, sheet: Sheet, source: RowSource, *, is_named: bool) -> Iterator[NamedRow]:
+    if not (records := deque(sheet.rows)):
+        remedy = "Add a row for each task."
+        problem = (
+            f"has no rows. {remedy}"
+            if source.columns
+            else f"is a header with no rows below it. {remedy} {_IF_HEADLESS}"
+        )
+        raise refusal(table, sheet.header.line, problem)
+    refuse_too_many(source.grid, len(records))
+    problems = {record.line: flaw for record in records if (flaw := _flaw_of_shape(record, sheet.header))}
+    found, how = names_of([record.cells for record in records if record.line not in problems], sheet.columns)
+    if how and not is_named:
+        log.info(f"{table}: {sheet.columns[0]} alone cannot name each row, so the names come from {how}.")
+    good_names = iter(found)
+    while records:  # emptied as it goes, since the tasks of a long table need the room
+        line, cells = records.popleft()
+        by_column = dict.fromkeys(sheet.columns, "") | dict(zip(sheet.columns, cells, strict=False))
+        yield NamedRow(line, cells[0] if line in problems else next(good_names), by_column, problems.get(line))
+
+
+def _flaw_of_shape(record: Row, header: Row) -> str | None:
+    found, expected = len(record.cells), len(header.cells)
+    if found != expected:
+        remedy = "Quote a cell that holds the separator." if found > expected else "Add the missing ones."
+        return f"{'the header' if header.line else '--columns'} has {expected} cells, and this row {found}. {remedy}"
+    if not header.line and list(map(column_key, record.cells)) == list(map(column_key, header.cells)):
+        return "this row is a header. Leave out --columns."
+    if record.cells == header.cells:
+        return "this row repeats the header. Remove it."
+    if record.cells[0].lower().rstrip(":") in _TOTALS and not all(record.cells):
+        return "this row looks like a spreadsheet's total. Remove it, or fill in all its cells."
+    return None
+
+
+def _crossed(rows: Iterator[NamedRow], grid: Grid) -> Iterator[NamedRow]:
+    combinations = list(product(*grid.values()))
+    suffixes = names_of_combinations(combinations)
+    for row in rows:
+        for values, suffix in zip(combinations, suffixes, strict=True):
+            name = suffix if not row.line else f"{row.name}-{suffix}" if row.name else ""
+            yield row._replace(name=name, cells={**row.cells, **dict(zip(grid, values, strict=True))})
+            if row.problem or not name:
+                break  # one report is enough
+
+
+def _chosen(rows: Iterator[NamedRow], template: Template, source: RowSource) -> Iterator[NamedRow]:
+    only = frozenset(source.only)
+    seen: dict[str, int] = {}
+    for row in rows:
+        name, problem = template.fill(row.cells) if template.columns else row.name, None
+        if not name:
+            problem = "the cell that names the task is empty. Fill it in."
+        elif name in seen and seen[name] == row.line:
+            problem = "the grid makes this name twice. Put each of its columns in `name`."
+        elif name in seen:
+            problem = f"row {seen[name]} has the same name. Give each row its own."
+        seen.setdefault(name, row.line)
+        if name in only or not only:
+            yield NamedRow(row.line, name, row.cells, row.problem or problem)
+    for name in sorted(only - seen.keys()):
+        remedy = did_you_mean(name, seen) or " Check --only."
+        raise InvalidInputError(f"{source.table or '--grid'}: no row is named {name!r}.{remedy}")
+
+
+def _shown(text: str, most: int = 80) -> str:
+    return text if text.isprintable() and len(text) <= most else repr(text[:most])

@@ -1,0 +1,74 @@
+"""What a run's steps ran, and a drawing of which reads which."""
+
+import json
+import shlex
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from shim.pipeline import order
+from shim.track.run_index import RunIndex
+
+BOX_WIDTH, BOX_HEIGHT, COLUMN, ROW = 150, 44, 200, 64
+
+
+@dataclass
+class Part:
+    """A pipeline's step, or all the tasks of a plain run that have one image."""
+
+    name: str
+    image: str
+    digests: set[str] = field(default_factory=set)
+    commands: dict[str, None] = field(default_factory=dict)  # in order, each once
+    tasks: int = 0
+    done: int = 0
+    parents: set[str] = field(default_factory=set)
+
+
+class Box(NamedTuple):
+    part: Part
+    x: int
+    y: int
+
+
+class Recipe:
+    def __init__(self, run_index: RunIndex, tasks: Collection[str]) -> None:
+        parts: dict[tuple[str, str], Part] = {}
+        is_pipeline = run_index.is_pipeline
+        for submitted in map(run_index.current.__getitem__, tasks):
+            task = json.loads(submitted.entry.definition)
+            key = (submitted.entry.name.partition(".")[0] if is_pipeline else "", task.get("image", "no image"))
+            part = parts.get(key) or parts.setdefault(key, Part(*key))
+            part.digests.update(filter(None, [submitted.batch.stored.image_digest]))
+            part.commands[task.get("script") or shlex.join(task["command"])] = None
+            part.tasks, part.done = part.tasks + 1, part.done + submitted.has_succeeded
+            part.parents.update(parent.partition(".")[0] for parent in submitted.entry.parents or ())
+        self.parts = list(parts.values())
+        self.boxes = _laid_out(self.parts) if is_pipeline else {}
+        self.arrows = [
+            _curve(self.boxes[parent], box)
+            for box in self.boxes.values()
+            for parent in box.part.parents & self.boxes.keys()
+        ]
+        self.width = max((box.x for box in self.boxes.values()), default=0) + BOX_WIDTH
+        self.height = max((box.y for box in self.boxes.values()), default=0) + BOX_HEIGHT
+
+
+def _laid_out(parts: list[Part]) -> dict[str, Box]:
+    steps: dict[str, Part] = {}
+    for part in parts:
+        step = steps.setdefault(part.name, Part(part.name, ""))
+        step.tasks, step.done = step.tasks + part.tasks, step.done + part.done
+        step.parents |= part.parents - {part.name}
+    try:
+        levels = order.levels({name: step.parents for name, step in steps.items()})
+    except ValueError:  # tasks that were named in Python need not form steps
+        return {}
+    return {n: Box(steps[n], COLUMN * x, ROW * y) for x, level in enumerate(levels) for y, n in enumerate(level)}
+
+
+def _curve(start: Box, end: Box) -> str:
+    """One that passes over a column bows upwards, clear of the boxes."""
+    x, y, to_x, to_y = start.x + BOX_WIDTH, start.y + BOX_HEIGHT // 2, end.x, end.y + BOX_HEIGHT // 2
+    lift = 64 if end.x - start.x > COLUMN else 0
+    return f"M{x} {y}C{x + 25} {y - lift} {to_x - 25} {to_y - lift} {to_x} {to_y}"

@@ -1,0 +1,123 @@
+"""What the supervisor's job runs: `python -m shim.supervisor ORDER`. HTCondor starts it again if it is killed."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+from pydantic import SecretStr
+
+from shim.errors import NOT_THE_COMMAND, ShimError
+from shim.formats.states import State
+from shim.launcher import Launcher
+from shim.logs import log
+from shim.services import Services
+from shim.settings import Settings
+from shim.supervisor.orders import Order, started_mark
+
+TRIES = 30
+SECONDS_BETWEEN_TRIES = 60
+
+
+class StopError(BaseException):
+    """It was dismissed, or the schedd is stopping."""
+
+
+def main(path: Path) -> int:
+    if not path.exists():
+        return 0
+    order, is_restart = Order.read(path), started_mark(path).exists()
+    # The job's own settings for HTCondor are the ones that its account can read.
+    own = {name: value for name, value in os.environ.items() if name == "CONDOR_CONFIG"}
+    os.environ.clear()
+    os.environ.update(order.environment | own)
+    signal.signal(signal.SIGTERM, _stop)
+    with Services(Settings.exactly(order.settings)) as services:
+        launcher = Launcher(services, order.run)
+        started_mark(path).touch()
+        try:
+            with FileLock(path.with_name("lock")):  # one that a killed schedd left behind may still be at work
+                status = (
+                    _run_engine(order, path, launcher, is_restart) if order.command else _persist(order, path, launcher)
+                )
+        except StopError:
+            if path.exists() and not _is_being_removed(launcher, path.stem):
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)
+                signal.raise_signal(signal.SIGTERM)
+            status = NOT_THE_COMMAND
+    path.unlink(missing_ok=True)
+    started_mark(path).unlink(missing_ok=True)
+    return status
+
+
+def _stop(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise StopError
+
+
+def _is_being_removed(launcher: Launcher, token: str) -> bool:
+    with suppress(ShimError):
+        cluster = launcher.tracker.services.backend.poll(launcher.tracker.keys).get(token)
+        return not cluster or any(view.is_leaving for view in cluster.jobs.values())
+    return False
+
+
+def _persist(order: Order, path: Path, launcher: Launcher) -> int:
+    launcher.is_supervisor = True
+    launcher.secrets.update({task: {k: SecretStr(v) for k, v in each.items()} for task, each in order.secrets.items()})
+    for _ in range(TRIES):
+        try:
+            return _follow(path, launcher)
+        except ShimError as error:
+            log.warning(f"{error} Trying again in {SECONDS_BETWEEN_TRIES} s.")
+            _pause(path, SECONDS_BETWEEN_TRIES)
+    log.error(f"Giving up. Once that is fixed, `shim wait {order.run}` carries the run on.")
+    return NOT_THE_COMMAND
+
+
+def _follow(path: Path, launcher: Launcher) -> int:
+    run_index = launcher.tracker.run_index
+    launcher.look()
+    while True:
+        pause = launcher.wait_a_step()
+        if not launcher.retry_lost() and not run_index.unfinished():
+            break
+        _pause(path, pause)
+    launcher.leave()
+    states = Counter(status.state for status in launcher.statuses(run_index.members(), most_reasons=0))
+    log.info(f"{launcher.name} has ended: {', '.join(f'{count} {state}' for state, count in states.items())}.")
+    return int(states.keys() != {State.SUCCEEDED})
+
+
+def _run_engine(order: Order, path: Path, launcher: Launcher, is_restart: bool) -> int:
+    """After a restart, the jobs of the start before are unknown to the engine, which resumes from its own cache."""
+    if is_restart:
+        launcher.look()
+        launcher.cancel(launcher.tracker.run_index.members())
+    resume = ["-resume"] * (is_restart and "-resume" not in order.command)
+    variables = os.environ | ({"SHIM_S5CMD": order.settings["s5cmd"]} if "s5cmd" in order.settings else {})
+    command = [sys.executable, "-P", "-m", "shim", *order.command, *resume]
+    with subprocess.Popen(command, cwd=order.directory, env=variables, stdout=sys.stderr) as engine:
+        try:
+            while engine.poll() is None:
+                _pause(path, 0.5)
+        finally:
+            engine.terminate()
+    return engine.returncode
+
+
+def _pause(order: Path, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while order.exists():
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        time.sleep(min(1, left))
+    raise StopError
+
+
+sys.exit(main(Path(sys.argv[1]).absolute()))

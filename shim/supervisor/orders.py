@@ -1,0 +1,119 @@
+"""Starting and dismissing a run's supervisor.
+
+Its order is a private file in the state directory, with the caller's environment and so with the keys. The job's ad
+names only that file. A supervisor whose order is gone stops.
+"""
+
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from shim import conda
+from shim.backends.protocol import Backend, Phase, SupervisorJob
+from shim.errors import InvalidInputError, SchedulerError
+from shim.formats.keys import RunKeys
+from shim.formats.versions import FORMAT, check_format, reading
+from shim.services import Services
+from shim.submit.advance import SecretValues
+from shim.submit.batching import new_token
+
+START_SECONDS = 30
+ASK_EVERY_SECONDS = 5
+LOG = "log"
+
+
+class Order(BaseModel):
+    format: int = FORMAT
+    run: str
+    directory: Path
+    environment: dict[str, str]
+    settings: dict[str, Any]
+    secrets: dict[str, dict[str, str]]
+    command: list[str]  # of the shim's, for an engine; or nothing, to follow the run itself
+
+    @staticmethod
+    def read(path: Path) -> "Order":
+        with reading(str(path)):
+            order = Order.model_validate(json.loads(path.read_text()))
+            check_format(order.format, str(path))
+            return order
+
+
+def started_mark(order: Path) -> Path:
+    return order.with_suffix(".started")
+
+
+def checked_address(address: str | None) -> str | None:
+    if address is not None and not re.fullmatch(r"\w[\w.+-]*@\w[\w.-]*", address, re.ASCII):
+        raise InvalidInputError(f"--notify {address!r} is not an e-mail address. Give one, like me@example.org.")
+    return address
+
+
+def start(
+    services: Services, run: RunKeys, *, notify: str | None, secrets: SecretValues, command: Sequence[str] = ()
+) -> Path:
+    """In the place of any that the run has. Returns its log once it runs, or else raises SchedulerError."""
+    settings, state, token = services.settings, services.state, run.id + new_token()
+    dismiss(services, run, [services.backend])
+    # The job may run as another account than root, which could not read root's own copy.
+    s5cmd = (
+        {} if settings.worker_s5cmd else {"s5cmd": str(state.install_s5cmd(settings.s5cmd or conda.program("s5cmd")))}
+    )
+    order = Order(
+        run=run.name,
+        directory=Path.cwd(),
+        environment=dict(os.environ),
+        settings=settings.model_dump(mode="json", include=settings.model_fields_set | {"state_dir"}) | s5cmd,
+        secrets={task: {k: v.get_secret_value() for k, v in values.items()} for task, values in secrets.items()},
+        command=list(command),
+    )
+    home = state.supervisor_home(run.id)
+    home.mkdir(mode=0o700, exist_ok=True)
+    path = state.hand_over(home) / f"{token}.json"
+    state.write(path, json.dumps(order.model_dump(), default=str).encode())
+    state.write(home / LOG, b"")
+    job = SupervisorJob(run, token, [sys.executable, "-P", "-m", "shim.supervisor", path.name], home, LOG, notify)
+    try:
+        services.backend.supervise(job)
+        _await_start(services.backend, job, path)
+    except BaseException:
+        dismiss(services, run, [services.backend])
+        raise
+    return home / LOG
+
+
+def _await_start(backend: Backend, job: SupervisorJob, order: Path) -> None:
+    began = asked = time.monotonic()
+    while order.exists() and not started_mark(order).exists():
+        if (now := time.monotonic()) > asked + ASK_EVERY_SECONDS:
+            asked, cluster = now, backend.poll(job.run).get(job.token)
+            view = cluster and cluster.view(0)
+            said = (job.directory / LOG).read_text(errors="replace").strip().rpartition("\n")[2]
+            if (view and view.phase is Phase.HELD) or (said and not started_mark(order).exists()):
+                raise SchedulerError(f"its job cannot start: {said or (view and view.reason)}")
+            if now > began + START_SECONDS:
+                raise SchedulerError(f"its job did not start in {START_SECONDS} s, so the site may allow none")
+        time.sleep(0.05)
+
+
+def dismiss(services: Services, run: RunKeys, backends: Sequence[Backend]) -> bool:
+    """Returns whether there was one."""
+    home = services.state.supervisor_home(run.id)
+    orders = list(home.glob("*.json"))
+    tokens = []
+    for backend in backends:
+        with suppress(SchedulerError):  # without its order, it stops by itself
+            for token in filter(run.is_supervisor, backend.poll(run)):
+                backend.cancel(token)
+                tokens.append(token)
+    for path in (*orders, *home.glob("*.started")):
+        path.unlink(missing_ok=True)
+    return bool(orders or tokens)

@@ -1,0 +1,100 @@
+"""Runs that are left to a job of the schedd, on a pool of their own, since its schedd is killed."""
+
+import os
+import shutil
+
+import pytest
+
+from shim import sandbox as sandboxes
+from shim.sandbox import Options, engine
+from tests.live.conftest import select
+from tests.support.condor import condor, first_schedd, parsed
+from tests.support.needs import needed
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.xdist_group("supervisor")
+PIPELINE = """
+steps:
+  make:
+    script: sleep 2; echo {{n}} >out
+  sum:
+    gather: true
+    inputs: step://make/out
+    env: {API_TOKEN: kept-out-of-the-ad}
+    script: cat make/*/out >all; echo ${#API_TOKEN} >>all
+"""
+
+
+@pytest.fixture(scope="module")
+def _own(sandbox_home):
+    with needed("a private sandbox"):
+        started = sandboxes.up(sandbox_home / "supervised", Options(htcondor="25", docker=engine.can_start_own()))
+    yield started
+    sandboxes.down(started.directory)
+    shutil.rmtree(started.directory, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def pool(_own, sandbox_environment, monkeypatch, tmp_path):
+    (tmp_path / "p.yaml").write_text(PIPELINE)
+    return select(_own, monkeypatch)
+
+
+def secrets_on_disk(pool):
+    files = (path for path in pool.state_directory.rglob("*") if path.is_file() and "s5cmd" not in path.name)
+    return [path for path in files if pool.store.secret_key.encode() in path.read_bytes()]
+
+
+def test_a_detached_pipeline_outlives_the_schedd_sends_one_mail_and_leaves_no_keys(pool, run, store):
+    done = run("p.yaml", "--grid", "n=1,2", "--image", pool.image, "--notify", "me@example.org")
+    assert "you can log out" in done.stderr, done.stderr
+    ads = condor("q", *run.constraint, "-long")
+    assert ("JobUniverse = 12" in ads, pool.store.secret_key in ads, "kept-out" in ads) == (True, False, False)
+    assert secrets_on_disk(pool)
+    first_schedd(pool).kill()
+    eventually(lambda: store.get(f"runs/{run.name}/sum/.exitcode"), 200)
+    assert store.get(f"runs/{run.name}/sum/all") == b"1\n2\n18\n"
+    run.until_gone()
+    assert secrets_on_disk(pool) == []
+    mail = eventually(lambda: (kept := pool.directory / "pool/log/mail").exists() and kept.read_text(), 20)
+    assert (mail.count("me@example.org"), run.name in mail, "status 0" in mail) == (1, True, True), mail
+
+
+@pytest.mark.parametrize("how", ["shim cancel", "condor_rm"])
+def test_a_supervisor_that_is_stopped_leaves_no_keys(how, pool, run):
+    run("--supervise", "--image", pool.image, "--submit-key", "requirements=false", "--", "true")
+    assert len(list(pool.state_directory.glob("supervisors/*/*.json"))) == 1
+    if how == "condor_rm":
+        condor("rm", "-constraint", "JobUniverse == 12")
+        eventually(lambda: not list(pool.state_directory.glob("supervisors/*/*.json")), 30)
+    run.ask("cancel")
+    run.until_gone()
+    assert secrets_on_disk(pool) == []
+
+
+def test_a_pipeline_is_left_to_a_process_on_the_local_backend(pool, run, store):
+    run.detach("p.yaml", "--grid", "n=1", "--image", pool.image, "--backend", "local")
+    assert eventually(lambda: store.get(f"runs/{run.name}/sum/all")) == b"1\n18\n"
+    eventually(lambda: not list(pool.state_directory.glob("supervisors/*/*.json")))
+    assert {status["state"] for status in parsed(run.ask("status", "--json"))} == {"succeeded"}
+
+
+def test_a_supervised_nextflow_resumes_after_it_is_killed_and_is_stopped_by_cancel(pool, run, cli, monkeypatch):
+    (home := pool.state_directory / run.name).mkdir()
+    home.chmod(0o777)
+    script = (
+        '[ "$1" != -v ] || exec echo nextflow version 25.10.0\necho "$*" >>starts; trap "echo >stopped; exit" TERM\n'
+    )
+    (home / "nextflow").write_text(f"#!/bin/sh\n{script}while sleep 0.2; do :; done\n")
+    (home / "nextflow").chmod(0o755)
+    monkeypatch.chdir(home)
+    done = cli("nextflow", "--supervise", "--name", run.name, "run", "x", env={"PATH": f"{home}:{os.environ['PATH']}"})
+    assert done.stdout == f"{run.name}\n", done.stderr
+    eventually((home / "starts").exists)
+    condor("vacate_job", "-fast", *run.constraint)
+    eventually(lambda: (home / "starts").read_text().endswith("run x -resume\n"))
+    (home / "stopped").unlink(missing_ok=True)
+    assert run.ask("cancel").returncode == 0
+    eventually((home / "stopped").exists, 30)
+    run.until_gone()
+    assert secrets_on_disk(pool) == []
