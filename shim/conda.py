@@ -15,6 +15,7 @@ from shim.logs import log
 
 CHANNEL = "conda-forge"
 INSTALL_SECONDS = 600
+_BUSYBOX_INSTEAD = "Check the network, or set SHIM_BUSYBOX to a static BusyBox."
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Package:
     version: str
     remedy: str = "Check the network and try again."
     shipped_to_jobs: bool = False
-    """Jobs run on Linux whatever the launcher runs on. Such a program is static, so it needs no other package."""
+    """Jobs run on Linux whatever the launcher runs on. Such a program is installed with no other package."""
     sha256: dict[str, str] = field(default_factory=dict)
     """The exact build to take, by conda platform. Other platforms go by the version."""
 
@@ -36,6 +37,11 @@ PACKAGES = {
         shipped_to_jobs=True,
         sha256={"linux-64": "f03d56cb21a5f8eb1e250c85624da84e27ec7acde32576d8af51ef6a33b9748c"},
     ),
+    "crane": Package("crane", "0", remedy="Check the network, or put crane on the PATH."),
+    "find": Package("findutils", "4", _BUSYBOX_INSTEAD, shipped_to_jobs=True),
+    "setsid": Package("util-linux", "2", _BUSYBOX_INSTEAD, shipped_to_jobs=True),
+    "tar": Package("tar", "1", _BUSYBOX_INSTEAD, shipped_to_jobs=True),
+    "iconv": Package("libiconv", "1", _BUSYBOX_INSTEAD, shipped_to_jobs=True),
     "minio": Package("minio-server", "2025.01.20"),
     "apptainer": Package("apptainer", "1.4"),
     "weed": Package("seaweedfs", "4"),
@@ -80,7 +86,7 @@ async def _install(package: Package, prefix: Path) -> None:
         (builds,) = await rattler.Gateway().query([CHANNEL], [subdir], [spec], recursive=False)
         if not builds:
             raise LookupError(f"there is no {spec} for {subdir}")
-        records = [max(builds, key=lambda record: record.build_number)]
+        records = [max(builds, key=lambda record: (record.version, record.build_number))]
     else:
         records = await rattler.solve([CHANNEL], [spec], virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, platform=subdir, show_progress=False)

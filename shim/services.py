@@ -6,8 +6,8 @@ from typing import Self
 from shim.backends import open_backend
 from shim.backends.protocol import Address, Backend
 from shim.formats.submission import Submission
+from shim.images import Images
 from shim.job.directory import StateDirectory
-from shim.registries import Registries
 from shim.settings import Settings
 from shim.store.client import Store
 
@@ -18,7 +18,7 @@ class Services:
         self.state = StateDirectory(settings.state_dir)
         self._backends: dict[tuple[str | None, ...], Backend] = {}
         self._others: dict[str, Services] = {}
-        self.registries = Registries(settings)
+        self.images = Images(settings)
         self.cautioned: set[str] = set()  # the subjects of warnings that are given once
 
     @cached_property

@@ -23,7 +23,7 @@ from shim.task.units import MIB, Duration, Size
 PROJECT_FILE = Path("shim.toml")
 INHERIT = "inherit"
 _PERSONAL = {
-    *("profile", "log_format", "log_level", "state_dir", "s5cmd", "ask_registries"),
+    *("profile", "log_format", "log_level", "state_dir", "s5cmd", "busybox", "ask_registries"),
     *("root", "endpoint", "proxy", "ca_bundle"),
 }
 CONF = Path(__file__).parent / "conf"
@@ -87,6 +87,17 @@ class Rule(Frozen):
         }
 
 
+class OtherStore(Frozen):
+    """Where some buckets are, to read inputs from. With no AWS profile, requests carry no keys."""
+
+    endpoint: Endpoint
+    buckets: tuple[Plain, ...] = ()  # by default, the one of its own name
+    aws_profile: str | None = None
+    worker_endpoint: Endpoint | None = None
+    region: Plain = "us-east-1"
+    ca_bundle: LocalPath | None = None
+
+
 class Settings(BaseSettings):
     """Every setting. `conf/shim.toml` explains each one."""
 
@@ -110,6 +121,7 @@ class Settings(BaseSettings):
     scoped_credentials: bool = False
     role_arn: str = "arn:aws:iam::000000000000:role/unused"  # MinIO ignores the role
     credentials_lifetime: Duration = 12 * 3600
+    stores: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], OtherStore] = {}
 
     backend: Literal["condor", "local"] = "condor"
     pool: str | None = None
@@ -130,6 +142,7 @@ class Settings(BaseSettings):
     worker_cache_size: Size = 20 * 1024 * MIB
     s5cmd: LocalPath | None = None
     worker_s5cmd: Plain | None = None
+    busybox: LocalPath | None = None
     s5cmd_from_store_at: int = Field(default=100, ge=1)
     etags_are_digests: bool = True
     part_size: Annotated[Size, Field(ge=5 * MIB)] = 50 * MIB
@@ -141,6 +154,7 @@ class Settings(BaseSettings):
     hold_backoff: Duration = 30
     worker_retries: int = Field(default=3, ge=0, le=20)
     avoid_worker_for: Duration = 1800
+    checkpoint_grace: Duration = 120
     transfer_tries: int = Field(default=4, ge=1, le=20)
     stall_timeout: Duration = 120
     schedd_timeout: Duration = 60
@@ -157,6 +171,11 @@ class Settings(BaseSettings):
     def proxies(self) -> dict[str, str] | None:
         """As botocore takes them. With None, it reads the environment."""
         return dict.fromkeys(["http", "https"], self.proxy) if self.proxy else None
+
+    def store_of(self, url: str) -> str | None:
+        """The name of the other store that has this s3:// address, if one has."""
+        bucket = self.stores and url.startswith(names.S3) and names.split_url(url)[0]
+        return next((name for name, store in self.stores.items() if bucket in (store.buckets or [name])), None)
 
     def site_keys(
         self, task_name: str, task_keys: Mapping[str, str], *, seconds: int = 0, gpus: int = 0
@@ -193,7 +212,10 @@ def load_settings(**flags: Any) -> Settings:
         layers = {**files, f"profile {profile}": _profile(str(profile), profiles), **given}
     for origin, layer in layers.items():
         _validated(layer, origin)
-    return _validated(reduce(_merge, layers.values(), {}), "the settings")
+    settings = _validated(reduce(_merge, layers.values(), {}), "the settings")
+    if name := settings.store_of(settings.root or ""):
+        raise InvalidInputError(f"The root's own bucket is listed under [stores.{name}]. Take it out there.")
+    return settings
 
 
 def _validated(values: Mapping[str, Any], origin: str) -> Settings:
@@ -241,6 +263,8 @@ def _merge(lower: dict[str, Any], upper: dict[str, Any]) -> dict[str, Any]:
     merged = {**lower, **upper}
     if "submit" in merged:
         merged["submit"] = layered(lower.get("submit", {}), upper.get("submit", {}))
+    if "stores" in merged:
+        merged["stores"] = {**lower.get("stores", {}), **upper.get("stores", {})}
     if "rules" in merged:
         merged["rules"] = [*lower.get("rules", ()), *upper.get("rules", ())]
     return merged

@@ -11,8 +11,9 @@ from shim.errors import InvalidInputError, ShimError, some_of
 from shim.formats.states import State
 from shim.launcher import Launcher
 from shim.results import logs
-from shim.results.fetch import fetch, outputs, read_verified
+from shim.results.fetch import fetch, fetch_checkpoint, outputs, read_verified
 from shim.track.status import Status
+from shim.visit import visit
 
 LOG_LIMIT = 32 * 2**20
 
@@ -104,6 +105,15 @@ class Job:
         return fetch(
             self._launcher.tracker, {self.name: Path(directory)}, [include] if isinstance(include, str) else include
         )
+
+    def fetch_checkpoint(self, directory: str | os.PathLike[str], *, include: str | Sequence[str] = ()) -> list[Path]:
+        """Downloads the latest checkpoint, verified, without waiting. There are no files if none has been saved."""
+        globs = [include] if isinstance(include, str) else include
+        return fetch_checkpoint(self._launcher.tracker, self.name, Path(directory), globs) or []
+
+    def shell(self, command: Sequence[str] = ()) -> int:
+        """What `shim shell` does, on this process's own stdin and stdout. Returns the exit status."""
+        return visit(self._launcher, self.name, ["sh", "-c", command] if isinstance(command, str) else command)
 
     def _stream(self, stream: str, limit: int | None) -> str:
         end, skipped = logs.tail(self._launcher.tracker, self.name, stream, limit)

@@ -33,9 +33,13 @@ class TaskList:
     rows: Rows
     run_name: str | None = None  # of a table, unless the user gives one
     is_whole: bool = False  # all of a pipeline
+    is_docker_line: bool = False
 
     def request(self, pack: int) -> Request:
-        return Request(self.rows.tasks, pack, self.rows.lines, self.rows.problems, is_whole=self.is_whole)
+        rows = self.rows
+        return Request(
+            rows.tasks, pack, rows.lines, rows.problems, is_whole=self.is_whole, is_docker_line=self.is_docker_line
+        )
 
     def __iter__(self) -> Iterator[Task]:
         refuse_all(self.rows.problems)
@@ -109,7 +113,7 @@ def task_list(
         raise InvalidInputError("--only picks a row of a table. Give the table with --each.")
     if columns and not table:
         raise InvalidInputError("--columns names the columns of a table. Give the table with --each.")
-    if not fields.keys() & {"steps", *WHAT_TO_RUN}:
+    if not (fields.keys() & {"steps", *WHAT_TO_RUN} or fields.get("use_entrypoint")):
         raise InvalidInputError("No command is given. Put it after --, or give a task file a script.")
     _hint_at_script(fields.get("steps", {"": fields}).values())
     name = table_run_name(table, file, fields.get("command") or fields.get("script"), sorted(values))
@@ -129,13 +133,15 @@ def _hint_at_script(tasks: Iterable[Mapping[str, Any]]) -> None:
         )
 
 
-def docker_task(words: Sequence[str], *, drop_unsupported: bool = False) -> Task:
+def docker_task(words: Sequence[str], *, drop_unsupported: bool = False, use_entrypoint: bool | None = None) -> Task:
     """The task for what follows `docker run`. Its --name and -d concern the run, and so play no part."""
-    return Task(**docker_line(words, drop_unsupported=drop_unsupported).fields)
+    return Task(**docker_line(words, drop_unsupported=drop_unsupported, use_entrypoint=use_entrypoint).fields)
 
 
-def docker_line(words: Sequence[str], *, drop_unsupported: bool, submit_keys: Iterable[str] = ()) -> DockerLine:
-    line = translate(words, drop_unsupported=drop_unsupported)
+def docker_line(
+    words: Sequence[str], *, drop_unsupported: bool, submit_keys: Iterable[str] = (), use_entrypoint: bool | None = None
+) -> DockerLine:
+    line = translate(words, drop_unsupported=drop_unsupported, use_entrypoint=use_entrypoint)
     if line.dropped:
         log.warning(f"Dropped {', '.join(line.dropped)}: the task runs without.")
     line.fields["submit"] = _with_submit_keys(line.fields.get("submit", {}), submit_keys)

@@ -118,7 +118,11 @@ class Run:
         """Download and verify the outputs of the tasks that have ended. Of several, each gets a subdirectory."""
         tracker, statuses = self._launcher.tracker, self.statuses(most_reasons=0)
         if not (ended := [status.task for status in statuses if status.state.is_final]):
-            raise InvalidInputError(f"Nothing of {_address(self)} has ended yet. Use `shim wait {self.name}` first.")
+            raise InvalidInputError(
+                f"Nothing of {_address(self)} has ended yet. Use `shim wait {self.name}` first"
+                + ", or take a checkpoint with --checkpoint" * any(s.checkpoint_saved for s in statuses)
+                + "."
+            )
         home = Path(directory or self.name)
         is_flat = len(self._tasks) == 1 and (directory or len(tracker.run_index.current) == 1)
         files = fetch(

@@ -16,6 +16,7 @@ COMMANDS = {
     "wait": "Wait for a run to end.",
     "logs": "Print a task's output.",
     "why": "Explain why a task is waiting or has failed.",
+    "shell": "Open a shell in a task's image, with its inputs.",
     "cancel": "Stop a run or one of its tasks.",
     "retry": "Run failed tasks again, from the stored record.",
     "fetch": "Download outputs and verify them.",

@@ -38,6 +38,11 @@ supervise_options = options(
         help="The same, and send one e-mail when it ends.",
     ),
 )
+entrypoint_option = click.option(
+    "--use-entrypoint/--no-use-entrypoint",
+    default=None,
+    help="Give the command to the image's ENTRYPOINT, and default to its CMD, as Docker does.",
+)
 pack_option = click.option("--pack", type=click.IntRange(1), help="Run this many tasks in each job, in turn.")
 resource_options = options(
     click.option("--cpus", type=int, help="Cores.  [default: 1]"),

@@ -4,6 +4,7 @@ import os
 import select
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -13,6 +14,13 @@ from shim.cli import common
 from shim.cli.launch import launch
 
 PIPE_PATIENCE_SECONDS = 3
+# These are no flags of Docker's, and people type them there too.
+_ALSO_AFTER_RUN = {
+    "--dry-run": {"dry_run": True},
+    "--json": {"as_json": True},
+    "--use-entrypoint": {"use_entrypoint": True},
+    "--no-use-entrypoint": {"use_entrypoint": False},
+}
 _NO_STDIN = (
     "A job cannot read what is piped to `docker run -i`. "
     "Save it to a file, and use: shim run --image IMAGE -i FILE -- sh -c 'COMMAND <FILE'"
@@ -20,9 +28,10 @@ _NO_STDIN = (
 
 
 @click.command("docker", context_settings={"allow_interspersed_args": False})
-@click.argument("words", nargs=-1, metavar="run [DOCKER FLAGS] IMAGE COMMAND...")
+@click.argument("words", nargs=-1, metavar="run [DOCKER FLAGS] IMAGE [COMMAND...]")
 @click.option("--drop-unsupported", is_flag=True, help="Leave out the flags that a pool cannot honour.")
 @click.option("--submit-key", "submit_keys", multiple=True, metavar="KEY=VALUE", help="Any submit key or +Attribute.")
+@common.entrypoint_option
 @common.pool_options
 @click.option("--dry-run", is_flag=True, help="Print the submit description, and submit nothing.")
 @common.json_option
@@ -30,18 +39,20 @@ def command(words: tuple[str, ...], drop_unsupported: bool, submit_keys: tuple[s
     """Run what you would have typed after `docker`. The shim's own options go before `run`."""
     if words[:1] != ("run",):
         raise api.InvalidInputError("Only `docker run` can be translated. Write `shim docker run IMAGE COMMAND`.")
-    # These two are no flags of Docker's, and people type them there too.
     rest = list(words[1:])
-    while rest[:1] in (["--dry-run"], ["--json"]):
-        flags["dry_run" if rest.pop(0) == "--dry-run" else "as_json"] = True
+    while rest and rest[0] in _ALSO_AFTER_RUN:
+        flags |= _ALSO_AFTER_RUN[rest.pop(0)]
     settings = common.take_settings(flags)
     line = api.docker_line(
-        engines.without_engines_flags(rest), drop_unsupported=drop_unsupported, submit_keys=submit_keys
+        engines.without_engines_flags(rest),
+        drop_unsupported=drop_unsupported,
+        submit_keys=submit_keys,
+        use_entrypoint=flags.pop("use_entrypoint"),
     )
     # An engine gives every line -i, and keeps the pipe open.
     is_piped = line.reads_stdin and not (os.isatty(0) or flags["dry_run"] or engines.is_engines_task(line.fields))
     with _refusing_piped_data() if is_piped else nullcontext():
-        tasks = api.task_list(engines.completed(line.fields, settings))
+        tasks = replace(api.task_list(engines.completed(line.fields, settings)), is_docker_line=True)
         return launch(tasks, settings, name=line.name, detach=line.detach, **flags)
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from shim import api
 from shim.cli import common
 
 
@@ -11,16 +12,32 @@ from shim.cli import common
 @common.address_argument
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path), required=False)
 @click.option("--include", multiple=True, metavar="GLOB", help="Only the outputs that match, like '*.bam'.")
+@click.option("--checkpoint", is_flag=True, help="Take the latest checkpoints instead, even of tasks that are running.")
 @common.profile_option
 @common.json_option
-def command(address: str, directory: Path | None, include: tuple[str, ...], profile: str | None, as_json: bool) -> int:
+def command(
+    address: str, directory: Path | None, include: tuple[str, ...], checkpoint: bool, profile: str | None, as_json: bool
+) -> int:
     """Download outputs into DIRECTORY (by default, one named after the run), checked against their manifest.
 
     When several tasks are selected, each gets a subdirectory.
     """
     with common.existing_run(address, profile=profile) as run:
-        ended = [status for status in run.statuses(most_reasons=0) if status.state.is_final]
-        run.fetch(directory, include=include)
+        taken = [status for status in run.statuses(most_reasons=0) if status.state.is_final or checkpoint]
+        if checkpoint:
+            _fetch_checkpoints(run, directory or Path(run.name), include)
+        else:
+            run.fetch(directory, include=include)
     if as_json:
-        common.print_statuses(ended)
+        common.print_statuses(taken)
     return 0
+
+
+def _fetch_checkpoints(run: "api.Run", home: Path, include: tuple[str, ...]) -> None:
+    jobs = run.jobs()
+    count = sum(len(job.fetch_checkpoint(home / job.name if jobs[1:] else home, include=include)) for job in jobs)
+    if not count:
+        raise api.InvalidInputError(
+            f"No checkpoint of {run.name} is stored. A task needs --checkpoint, and drops its own when it succeeds."
+        )
+    api.log.info(f"Fetched and verified {count} {'file' if count == 1 else 'files'} in {home}.")

@@ -48,7 +48,11 @@ def _wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool) -> int:
         sys.exit(INTERRUPTED)
     for line in () if is_one else wording.failures(statuses):
         api.log.info(line)
-    if is_one and statuses[0].state is api.State.FAILED and sys.stderr.isatty():
+    if (
+        is_one
+        and statuses[0].state is api.State.FAILED
+        and (sys.stderr.isatty() or statuses[0].exit_code in (126, 127))
+    ):
         api.log.info(wording.change(statuses[0]))
     api.log.info(wording.last_line(statuses))
     return statuses[0].exit_status if is_one else int(any(s.state is not api.State.SUCCEEDED for s in statuses))

@@ -30,9 +30,15 @@ class RunCommand(click.Command):
 @click.argument("words", nargs=-1)
 @click.option("--image", help="name:tag, docker://, oras://, a .sif path or URL, /cvmfs/..., or a directory.")
 @click.option("--script", metavar="TEXT", help="In the place of a command: shell code that stops at any failure.")
+@common.entrypoint_option
 @click.option("--runtime", type=click.Choice(["any", "docker", "apptainer"]))
 @click.option(
-    "-i", "--input", "inputs", multiple=True, metavar="[NAME=]SOURCE", help="A file or directory, s3:// or local."
+    "-i",
+    "--input",
+    "inputs",
+    multiple=True,
+    metavar="[NAME=]SOURCE",
+    help="A local or s3:// file or directory, or a URL.",
 )
 @click.option(
     "--optional-input",
@@ -55,6 +61,8 @@ class RunCommand(click.Command):
 @click.option("--workdir", metavar="s3://...", help="A prepared work directory.  [default: ROOT/RUN/TASK/]")
 @click.option("--export-credentials", is_flag=True, default=None, help="Give the task the S3 keys.")
 @common.resource_options
+@click.option("--checkpoint", metavar="DIR", help="Save this directory, and restore it when the task starts again.")
+@click.option("--checkpoint-every", metavar="DURATION", help="[default: 10m]")
 @click.option("--submit-key", "submit_keys", multiple=True, metavar="KEY=VALUE", help="Any submit key or +Attribute.")
 @common.pool_options
 @click.option("--name", help="The run's name. Under an earlier run's, only what failed or changed runs again.")

@@ -22,7 +22,7 @@ def command(address: str, show_all: bool, profile: str | None, as_json: bool) ->
         common.print_statuses(statuses)
         return
     if show_all or len(statuses) <= MOST_ROWS:
-        rows = [(s.task, s.state, wording.time_taken(s), s.host or "", s.reason or "") for s in statuses]
+        rows = [(s.task, s.state, wording.time_taken(s), s.host or "", wording.remark(s)) for s in statuses]
         click.echo(api.table(("task", "state", "time", "host", ""), rows))
     else:
         click.echo("\n".join([wording.overview(statuses), *wording.failures(statuses)]))

@@ -62,6 +62,12 @@ def time_taken(status: Status) -> str:
     return f"for {age(status)}"
 
 
+def remark(status: Status) -> str:
+    saved = status.checkpoint_saved
+    checkpoint = f"Its checkpoint is {format_duration(max(0, time.time() - saved))} old." if saved else ""
+    return f"{status.reason or ''} {checkpoint}".strip()
+
+
 def change(status: Status) -> str:
     """`S07 failed on e12. Exited 1.`"""
     where = f" on {status.host}" if status.host else ""

@@ -87,6 +87,13 @@ class WorkdirKeys:
         """`out`, `err` or `log`: of one execution, or else of the latest."""
         return f"{self.private}{execution}/{stream}" if execution else f"{self.markers}.command.{stream}"
 
+    @property
+    def checkpoints(self) -> str:
+        return f"{self.private}checkpoint/"
+
+    def checkpoint(self, identity: str) -> str:
+        return f"{self.checkpoints}{identity}/"
+
     def record(self, execution: str) -> str:
         return f"{self.private}{execution}/record.json"
 

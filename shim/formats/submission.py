@@ -29,6 +29,7 @@ class Entry:
     bundles: dict[str, str] | None = None  # the stored copy of each local input
     etags: str | None = None  # a word for each input: a file's ETag, or a digest of several files'
     parents: list[str] | None = None
+    checkpoint: str | None = None  # the identity under which it is saved
 
     @property
     def task(self) -> Task:

@@ -158,4 +158,5 @@ def _refuse_if_changed(store: Store, url: str, path: Path) -> None:
 
 def fetch_list_of(store: Store, found: Object, name: str) -> FetchList:
     kind = Kind(found.url.rpartition(".")[2])
-    return FetchList((item_of(store, found, kind, f"{name}/.shim-bundle.tar" if kind is Kind.TAR else name),))
+    item = item_of(store, found, kind, f"{name}/.shim-bundle.tar" if kind is Kind.TAR else name)
+    return FetchList((item._replace(modified=0),))

@@ -2,10 +2,11 @@
 
 import os
 import posixpath
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, TypeVar
@@ -16,12 +17,14 @@ from shim.inputs import bundles
 from shim.inputs.bundles import Bundle
 from shim.inputs.claims import Claim
 from shim.inputs.s3_inputs import S3Inputs
+from shim.inputs.url_inputs import find_url
 from shim.job.fetch_list import NOTHING, FetchList, ResolvedTask
+from shim.settings import Settings
 from shim.store.client import Store, concurrently
 from shim.store.failures import DeniedError, UnreachableError
-from shim.task import Image, ImageKind, Task, names
+from shim.task import Image, ImageKind, Mount, Task, names
 from shim.task.model import refuse_overlap
-from shim.task.paths import GLOB, is_named, may_be_glob
+from shim.task.paths import GLOB, is_named, is_url, may_be_glob
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -39,6 +42,7 @@ class Request:
     bundles: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # by task name, from the run's record
     home: dict[str, Any] | None = None  # see Submission
     is_whole: bool = False  # a pipeline, which replaces whatever else the run had
+    is_docker_line: bool = False
     waited_in: Mapping[str, str] = field(default_factory=dict)  # for tasks whose turn has come, their batches' tokens
 
     def label(self, task: Task) -> str:
@@ -68,16 +72,26 @@ def resolve(store: Store, run: RunKeys, request: Request, claim: Claim | None) -
     """Uploads local inputs, but only with a claim, and once nothing at all is wrong. Other tasks' outputs are left."""
     tasks = request.tasks
     wanted = {each for task in tasks for each in _wanted(task)}
-    s3_inputs = S3Inputs(store, {each.source for each in wanted})
-    fetch_lists, faults = _try_all(lambda each: _find(s3_inputs, each), wanted)
+    settings, by_store = store.settings, defaultdict(set)
+    for each in wanted:
+        by_store[settings.store_of(each.source)].add(each.source)
+    s3_inputs = S3Inputs(store, by_store.pop(None, ()))
+    finders = {None: s3_inputs} | {name: S3Inputs(store.other(name), urls) for name, urls in by_store.items()}
+    fetch_lists, faults = _try_all(lambda each: _find(finders[settings.store_of(each.source)], each), wanted)
+    by_url = {each for task in tasks for each in task.inputs if is_url(each)}
+    urls, dead = _try_all(partial(find_url, submit_anyway=settings.submit_anyway), by_url)
     _, bad_buckets = _try_all(lambda bucket: _check_bucket(store, bucket), {b for t in tasks for b in _destinations(t)})
     _, bad_places = _try_all(lambda url: _check_destination(s3_inputs, url), {u for t in tasks for u in _starred(t)})
     recorded = {url: Bundle(url, None) for known in request.bundles.values() for url in known.values()}
     with TemporaryDirectory() as temporary:
         sources = {source for task in tasks for source in _local(task, request)} - recorded.keys() - {""}
         packed, unreadable = _try_all(lambda source: bundles.pack(Path(source), run.root, Path(temporary)), sources)
-        fault_of: dict[Hashable, str] = {**faults, **unreadable}  # type: ignore[dict-item]
-        faulty = [(t, fault_of[each]) for t in tasks for each in (*_wanted(t), *_local(t, request)) if each in fault_of]
+        fault_of: dict[Hashable, str] = {**faults, **unreadable, **dead}  # type: ignore[dict-item]
+        read = (
+            (t, each) for t in (tasks if fault_of else ()) for each in (*_wanted(t), *_local(t, request), *t.inputs)
+        )
+        faulty = [(task, fault_of[each]) for task, each in read if each in fault_of]
+        faulty += [(task, fault) for task in tasks for fault in _unusable(task, settings, fetch_lists)]
         if faulty and request.waited_in:
             raise FaultyTasksError({task.name or "": fault for task, fault in faulty})
         problems = [request.label(task) + fault for task, fault in faulty]
@@ -93,7 +107,13 @@ def resolve(store: Store, run: RunKeys, request: Request, claim: Claim | None) -
     def resolve_one(task: Task) -> ResolvedTask:
         remote, local = map(fetch_lists.__getitem__, _wanted(task)), _local(task, request)
         inputs = tuple(
-            bundled(next(local), each.name) if each.is_local else NOTHING if each.parent else next(remote)
+            bundled(next(local), each.name)
+            if each.is_local
+            else NOTHING
+            if each.parent
+            else urls[each]
+            if is_url(each)
+            else next(remote)
             for each in task.inputs
         )
         mounts = tuple(next(remote) for mount in task.mounts if mount.is_s3)
@@ -121,12 +141,34 @@ def clash_of_matches(resolved: ResolvedTask) -> str | None:
     return None
 
 
+def _unusable(task: Task, settings: Settings, found: Mapping[_Wanted, FetchList]) -> Iterator[str]:
+    if settings.stores:
+        written = [
+            task.workdir,
+            *(o.destination for o in task.outputs),
+            *(m.source for m in task.mounts if not m.read_only),
+        ]
+        for url in filter(None, written):
+            if name := settings.store_of(url):
+                yield f"{url} is in the store {name}, which is only read. Write to the root's store, or add :ro."
+    for mount in (mount for mount in task.mounts if mount.is_s3 and mount.target in task.scratch_directories):
+        if found.get(_mounted(mount), NOTHING).is_file:
+            yield (
+                f"{mount.source} is one file, and HTCondor can mount only directories. Take it with -i, or mount its "
+                f"folder. Or make {posixpath.dirname(mount.target)} a scratch directory (--tmpfs on a docker line), "
+                "which hides what the image has there."
+            )
+
+
+def _mounted(mount: Mount) -> _Wanted:
+    return _Wanted(mount.source, posixpath.basename(mount.target), "", is_written=not mount.read_only)
+
+
 def _wanted(task: Task) -> Iterator[_Wanted]:
     """Inputs, then mounts, then a prepared work directory."""
     for each in (each for each in task.inputs if each.source.startswith(names.S3)):
         yield _Wanted(each.source, each.name, each.name, each.name if is_named(each) else "", is_optional=each.optional)
-    for mount in (mount for mount in task.mounts if mount.is_s3):
-        yield _Wanted(mount.source, posixpath.basename(mount.target), "", is_written=not mount.read_only)
+    yield from (_mounted(mount) for mount in task.mounts if mount.is_s3)
     if task.workdir:
         yield _Wanted(task.workdir, "", "", is_written=True)
 
@@ -186,6 +228,8 @@ def _check_destination(s3_inputs: S3Inputs, url: str) -> None:
 
 
 def _check_bucket(store: Store, bucket: str) -> None:
+    if store.settings.store_of(f"{names.S3}{bucket}"):
+        return
     with suppress(DeniedError):  # keys may write where they cannot list
         next(store.objects(f"{names.S3}{bucket}/{names.PRIVATE}/"), None)
 

@@ -124,7 +124,7 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def item_of(store: Store, found: Object, kind: Kind, name: str) -> Item:
-    return Item(kind, found.size, found.etag, _part_mib(store, found), found.url, name)
+    return Item(kind, found.size, found.etag, _part_mib(store, found), found.url, name, found.modified)
 
 
 def _part_mib(store: Store, found: Object) -> int | None:

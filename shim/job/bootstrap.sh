@@ -5,11 +5,14 @@
 #
 #   bootstrap.sh PLAN JOB    runs the tasks of that job, each in a session of its own
 #
+# With --any-shell before these, it was started by a BusyBox that was sent along, in case the image has no shell.
 # It never exits with a task's code, which HTCondor may mangle: that goes to `.exitcode` alone.
 # Its own codes are in shim-lib/common.sh. It runs under dash, BusyBox ash and bash.
 #
 # A step that failed must never pass for one that found nothing. So lists live in variables, the status of every
 # program is checked, and whatever decides the result is written by `save`, which ends the job if it cannot.
+
+[ "$1" != --any-shell ] || { shift && [ ! -x /bin/sh ] || exec /bin/sh "$0" "$@"; }
 
 # The command gets the environment as the image and the site set it, whatever this script changes.
 [ "$1" = --task ] || export -p >"${_CONDOR_SCRATCH_DIR:-.}/shim-environment" || exit 90 # EXIT_DISK
@@ -31,6 +34,7 @@ run_job() {
         case $status in
         0) ;;
         "$EXIT_RERUN") outcome=$status ;;
+        "$EXIT_CHECKPOINTED") ask_for_restart ;;
         8? | "$EXIT_DISK") exit "$status" ;;
         *) end_command && crash "finish a task (status $status)" ;;
         esac
@@ -38,6 +42,13 @@ run_job() {
         [ "$number" -eq "$end" ] || remove "$task" || crash "remove $task"
     done
     exit "$outcome"
+}
+
+# HTCondor transfers the empty file, which restarts the site's clock, and runs this script again in the same directory.
+ask_for_restart() {
+    each "$mounts" clear_scratch && remove "$job" || crash "clear its directory"
+    save "$shipped/shim-checkpointed" ''
+    exit "$EXIT_CHECKPOINTED"
 }
 
 # run_apart INDEX returns that task's status, and meanwhile lets this shell run its traps.
@@ -48,7 +59,7 @@ run_apart() {
     # In a namespace, a task could not watch this shell's courier, and calls its own.
     [ -n "$namespace" ] || [ -d "/proc/${courier_pid:-none}" ] || call_courier
     # shellcheck disable=SC2086 # $namespace is a command with its options, or nothing
-    setsid setsid $namespace /bin/sh "$0" --task "$plan" "$1" "$courier_pid" 9>"$job/status" 8<&-
+    setsid setsid $namespace "$shell" "$0" --task "$plan" "$1" "$courier_pid" 9>"$job/status" 8<&-
     read -r task_pid <&8 && read -r status <&8 || status=1
     [ -z "$task_pid" ] || kill -KILL "-$task_pid" 2>/dev/null
     task_pid=''
@@ -76,9 +87,11 @@ run_task() {
 
     enter_phase fetch
     fetch_inputs
+    [ -n "$cause" ] || [ -z "$checkpoint" ] || { restore_checkpoint && count_start; }
     enter_phase run
     [ -n "$cause" ] || run_command
     enter_phase upload
+    [ -z "$checkpoint" ] || [ -z "$started" ] || ! save_after_command || end_to_restart
     decide_state
     check_ownership
     [ "$state" = queued ] || [ -z "$started" ] || store_outputs
@@ -89,6 +102,17 @@ run_task() {
     trap '' TERM
     publish
     [ "$state" != queued ] || exit "$EXIT_RERUN"
+    [ -z "$checkpoint" ] || [ "$state" != succeeded ] || prune_checkpoint ''
+}
+
+end_to_restart() {
+    cause='' reason="Saved a checkpoint, and starts again from it."
+    check_ownership
+    unmount_all
+    enter_phase end
+    trap '' TERM
+    publish
+    exit "$EXIT_CHECKPOINTED"
 }
 
 # prepare_task INDEX
@@ -105,10 +129,11 @@ prepare_task() {
 }
 
 interrupt_task() {
+    local status=$?
     trap '' TERM
-    enter_phase end
-    await_command
     log "Evicted or cancelled."
+    ! await_command || [ -z "$checkpoint" ] || [ -z "$started" ] || save_on_eviction "$status"
+    enter_phase end
     state=queued cause='' exit_code='' reason="Evicted from $host."
     publish_briefly
     exit "$EXIT_INTERRUPTED"
@@ -131,10 +156,8 @@ read_plan() {
     exec awk -v tag="$1 $2 " 'index($0, tag) == 1 { print substr($0, length(tag) + 1); found = 1 } END { exit !found }' "$plan"
 }
 
-if [ "$1" = --task ]; then
-    plan=$2 courier_pid=$4
-    run_task "$3"
-else
-    plan=$1
-    run_job "$2"
-fi
+case $1 in
+--task) plan=$2 courier_pid=$4 && run_task "$3" ;;
+--visit) plan=$2 && shift 2 && visit_task "$@" ;;
+*) plan=$1 && run_job "$2" ;;
+esac

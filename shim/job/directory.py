@@ -9,10 +9,11 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from shim.errors import InvalidInputError
 from shim.formats.versions import FORMAT, check_format, reading
@@ -26,11 +27,15 @@ KEYS = "shim-keys"
 SECRETS = "shim-secrets"
 CA_BUNDLE = "shim-ca.pem"
 S5CMD = "shim-s5cmd"
+BUSYBOX = "busybox"
+TOOLS = "shim-tools"
+CHECKPOINTED = "shim-checkpointed"
 PLAN = "shim-plan-"
 GRANT = "grant.json"
 
 # Whatever the image sets for its own use must not steer the job's transfers.
 _UNSET = "unset AWS_PROFILE AWS_DEFAULT_PROFILE AWS_SESSION_TOKEN AWS_CA_BUNDLE AWS_ENDPOINT_URL S3_ENDPOINT_URL"
+_UNSET_MAIN = f"{_UNSET} AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_REGION AWS_DEFAULT_REGION"
 
 
 @dataclass(frozen=True)
@@ -94,12 +99,12 @@ class StateDirectory:
             finally:
                 Path(name).unlink(missing_ok=True)
 
-    def install_s5cmd(self, program: Path) -> Path:
+    def install(self, program: Path, name: str) -> Path:
         """One copy for all runs, under the name that the bootstrap expects."""
-        if program.is_relative_to(self.path) and program.name == S5CMD:
+        if program.is_relative_to(self.path) and program.name == name:
             return program
         found = program.stat()
-        copy = self.subdirectory(f"s5cmd-{found.st_size}-{found.st_mtime_ns}") / S5CMD
+        copy = self.subdirectory(f"{name.removeprefix('shim-')}-{found.st_size}-{found.st_mtime_ns}") / name
         if not copy.exists():
             self.write(copy, program.read_bytes(), 0o755)
         return copy
@@ -119,14 +124,14 @@ class JobDirectory:
         """Held while a scheduler is being handed this batch."""
         return self.path / "submitting.lock"
 
-    def fill(self, plans: Iterable[str], secrets: Mapping[str, str], ca_bundle: Path | None) -> None:
+    def fill(self, plans: Iterable[str], secrets: Mapping[str, str], ca_bundles: Collection[Path]) -> None:
         self.state.subdirectory("jobs")
         self.path.mkdir(mode=0o700)
         shutil.copyfile(SOURCES / BOOTSTRAP, self.path / BOOTSTRAP)
         (self.path / BOOTSTRAP).chmod(0o755)
         (self.path / LIBRARY).write_text(library())
-        if ca_bundle:
-            shutil.copyfile(ca_bundle, self.path / CA_BUNDLE)
+        if ca_bundles:
+            (self.path / CA_BUNDLE).write_bytes(b"\n".join(path.read_bytes() for path in ca_bundles))
         for number, plan in enumerate(plans):
             (self.path / f"{PLAN}{number}").write_bytes(_encoded(plan))
         for name, text in secrets.items():
@@ -138,20 +143,26 @@ class JobDirectory:
         """So that the run's keys can be found when its record cannot."""
         self.state.write(self.path / f"run-{run_id}", b"")
 
-    def write_grant(self, address: Mapping[str, str], policy: str | None) -> None:
+    def write_grant(self, address: Mapping[str, str], policy: str | None, stores: Mapping[str, Any]) -> None:
         """What a later launcher needs to renew the keys: where jobs find the store, and what they may reach."""
-        grant = {"format": FORMAT, "address": address, "policy": policy}
+        grant = {"format": FORMAT, "address": address, "policy": policy, "stores": stores}
         self.state.write(self.path / GRANT, json.dumps(grant).encode())
 
-    def read_grant(self) -> tuple[dict[str, str], str | None]:
+    def read_grant(self) -> tuple[dict[str, str], str | None, dict[str, Any]]:
         with reading(str(self.path / GRANT)):
             grant = json.loads((self.path / GRANT).read_bytes())
             check_format(grant["format"], str(self.path / GRANT))
-            return grant["address"], grant["policy"]
+            return grant["address"], grant["policy"], grant.get("stores", {})
 
-    def write_keys(self, variables: Mapping[str, str], expires: float | None) -> None:
-        lines = [f"# expires {int(expires) if expires else 'never'}", _UNSET, *exports(variables), ""]
-        self.state.write(self.keys, "\n".join(lines).encode())
+    def write_keys(
+        self, variables: Mapping[str, str], expires: float | None, others: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        """Those of another store take the place of the rest while $shim_store has its name."""
+        lines = [f"# expires {int(expires) if expires else 'never'}", _UNSET, *exports(variables)]
+        for name, own in others.items():
+            unsigned = [] if "AWS_ACCESS_KEY_ID" in own else ["s5cmd_options=--no-sign-request"]
+            lines += [f'if [ "${{shim_store-}}" = {name} ]; then', _UNSET_MAIN, *exports(own), *unsigned, "fi"]
+        self.state.write(self.keys, "\n".join([*lines, ""]).encode())
 
     def stderr(self, job: int) -> str:
         """The end of what the bootstrap said, which HTCondor returns even when the store is out of reach."""

@@ -17,9 +17,10 @@ class Exit(IntEnum):
     MOUNT = 88
     CRASHED = 89
     DISK = 90
+    CHECKPOINTED = 91
 
 
-RUN_AGAIN_AT_ONCE = (Exit.RERUN, Exit.INTERRUPTED)
+RUN_AGAIN_AT_ONCE = (Exit.RERUN, Exit.INTERRUPTED, Exit.CHECKPOINTED)
 RUN_AGAIN_LATER = (Exit.STORE_BEFORE, Exit.STORE_AFTER, Exit.EXPIRED, Exit.DISK)
 _RUNTIMES_OWN = (1, 126, 127, 255)
 MAY_BE_THE_WORKERS = (*_RUNTIMES_OWN, Exit.CERTIFICATE, Exit.IMAGE, Exit.MOUNT, Exit.CRASHED)
@@ -34,7 +35,11 @@ HOPELESS = (
 )
 """What runtimes, registries and transfer plugins say when trying again is no use."""
 
-_NO_SHELL = (Cause.IMAGE, "The container could not start the bootstrap. The image needs a /bin/sh for this CPU.")
+NEEDS_A_SHELL = "If the image has no /bin/sh, set SHIM_BUSYBOX to a static BusyBox, which jobs are then sent."
+_NO_SHELL = (
+    Cause.IMAGE,
+    f"The container could not start the bootstrap. The image must be for this CPU. {NEEDS_A_SHELL}",
+)
 _MEANINGS: dict[int, tuple[Cause, str]] = {
     Exit.RERUN: (Cause.LOST, "The job kept asking to be run again, and was stopped."),
     Exit.INTERRUPTED: (Cause.LOST, "Something on the worker kept stopping the job."),

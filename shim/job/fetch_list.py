@@ -1,6 +1,9 @@
 """Fetch lists: the objects that a job fetches into one directory, with what it needs to verify them."""
 
 import hashlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -9,6 +12,8 @@ from typing import NamedTuple
 from shim.task import Mount, Task
 from shim.task.paths import is_named
 
+MOST_TIMES = 200
+NAMES_PER_LINE = 200
 KNOWN_MD5 = "m"
 """In the place of an ETag, the item has the MD5 that its writer recorded."""
 
@@ -19,6 +24,7 @@ class Kind(StrEnum):
     EMPTY_DIRECTORY = "d"
     TAR = "t"
     WILDCARD = "w"  # a hint that all under this prefix is wanted
+    URL = "u"  # HTCondor fetches it. In the place of a part's size, the item has its checksum
 
 
 class Item(NamedTuple):
@@ -28,6 +34,7 @@ class Item(NamedTuple):
     part_mib: int | str | None  # 0 if the ETag is the MD5 of the whole, None if it is no known digest; or KNOWN_MD5
     url: str
     name: str
+    modified: float = 0  # in the store, if that means anything
 
     def line(self) -> str:
         part = "-" if self.part_mib is None else self.part_mib
@@ -48,6 +55,27 @@ class FetchList:
     def size(self) -> int:
         return sum(item.size for item in self.items)
 
+    @property
+    def is_url(self) -> bool:
+        return self.is_file and self.items[0].kind is Kind.URL
+
+    def time_lines(self, now: float) -> Iterator[str]:
+        """So that an index is never older than its data for having arrived first. Files with no time are all as new.
+
+        Each line costs a process, so among very many times, neighbours share the later one.
+        """
+        files = [item for item in self.items if item.kind in (Kind.FILE, Kind.EXECUTABLE)]
+        times = sorted({int(item.modified or now) for item in files}, reverse=True)
+        step = -(-len(times) // MOST_TIMES)
+        shared = {each: times[number - number % step] for number, each in enumerate(times)}
+        names = defaultdict(list)
+        for item in files:
+            names[shared[int(item.modified or now)]].append(f"./{item.name}")
+        for moment, group in names.items():
+            stamp = time.strftime("%Y%m%d%H%M.%S", time.gmtime(moment))
+            for start in range(0, len(group), NAMES_PER_LINE):
+                yield "\t".join(["m", stamp, *group[start : start + NAMES_PER_LINE]])
+
 
 NOTHING = FetchList()
 
@@ -63,6 +91,7 @@ class ResolvedTask:
     mounts: tuple[FetchList, ...]  # the s3:// ones
     kept: tuple[str, ...] = ()  # what a failure must not overwrite; the work directory's address stands for all in it
     replaced: tuple[str, ...] = ()  # what earlier executions stored, and a success deletes
+    checkpoint: str | None = None  # a digest of all that its checkpoint was computed from
 
     @property
     def s3_mounts(self) -> list[tuple[Mount, FetchList]]:

@@ -5,14 +5,16 @@ Each line is `KIND NAME TEXT`. The lines of `job all` and of `task INDEX` are sh
 """
 
 import posixpath
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from shlex import join, quote
 
 from shim.formats.keys import NOTE, RunKeys, WorkdirKeys
 from shim.formats.versions import FORMAT
+from shim.job.entrypoint import ImageConfig
 from shim.job.fetch_list import FetchList, Item, ResolvedTask
 from shim.job.requirements import JobRequirements
 from shim.settings import Settings
@@ -20,9 +22,11 @@ from shim.task import Output, Task, names
 from shim.task.paths import GLOB
 from shim.task.scripts import has_pipe
 from shim.task.units import MIB
+from shim.task.urls import Url
 
 WRAPPER = ".command.run"
 TASKS_PER_PLAN = 100
+CHECKPOINT_EVERY = 600
 WORTH_CACHING = 8 * MIB
 
 
@@ -60,6 +64,8 @@ class Planner:
     pack: int
     s5cmd: str
     settings: Settings
+    image: ImageConfig
+    now: float = field(default_factory=time.time)
 
     def plans(self) -> Iterator[str]:
         step = jobs_per_plan(self.pack) * self.pack
@@ -67,7 +73,10 @@ class Planner:
         for start in range(0, len(self.tasks), step):
             fetch_lists: dict[str, FetchList] = {}
             tasks = [self._task(index, fetch_lists) for index in range(start, min(start + step, len(self.tasks)))]
-            contents = (_section("list", id, (item.line() for item in p.items)) for id, p in fetch_lists.items())
+            contents = (
+                _section("list", id, [*map(Item.line, each.items), *each.time_lines(self.now)])
+                for id, each in fetch_lists.items()
+            )
             yield "".join([head, *tasks, *contents])
 
     def _job(self) -> str:
@@ -94,6 +103,7 @@ class Planner:
             part_size_mb=settings.part_size // MIB,
             tries=settings.transfer_tries,
             stall_seconds=settings.stall_timeout,
+            grace_seconds=self.needs.checkpoints and max(1, settings.checkpoint_grace // 2),
             memory_retries=len(self.needs.memory_steps) - 1,
         )
         return _section("job", "all", variables)
@@ -101,7 +111,7 @@ class Planner:
     def _task(self, index: int, fetch_lists: dict[str, FetchList]) -> str:
         resolved = self.tasks[index]
         task, keys = resolved.task, WorkdirKeys(resolved.workdir, resolved.task.own_markers)
-        environment = {"SHIM_RUN": self.run.name, "SHIM_TASK": task.name or "", **task.env}
+        environment = {"SHIM_RUN": self.run.name, "SHIM_TASK": task.name or "", **self.image.variables_of(task)}
         may_mount = self.settings.staging != "fetch"
         places = [place for place in self._places(resolved) if place[0].items or may_mount]
         fetch_lists.update((fetch_list.id, fetch_list) for fetch_list, *_ in places if fetch_list.items)
@@ -113,13 +123,18 @@ class Planner:
             records=keys.private,
             quoted_records=quote(keys.private),
             workdir_at=task.workdir_at,
-            cwd=task.cwd,
-            command="\n".join([*exports(environment), _launch(task)]),
+            cwd=self.image.cwd_of(task),
+            variables="\n".join(exports(environment | task.env)),
+            command=_launch(task, self.image),
+            checkpoint=task.checkpoint,
+            checkpoints=resolved.checkpoint and keys.checkpoint(resolved.checkpoint),
+            checkpoint_every=task.checkpoint and (task.checkpoint_every or CHECKPOINT_EVERY),
             time_limit=task.time,
             retries=task.retries,
             export_keys=(task.export_credentials or self.settings.export_credentials) and "yes",
             wrapper=is_wrapper and "yes",
-            places=_list([fetch_list.id if fetch_list.items else "-", *where] for fetch_list, *where in places),
+            places=_list([each.id if each.items else "-", *where, self._store_of(each)] for each, *where in places),
+            urls=_list(self._urls(resolved)),
             input_names=may_mount and "\n".join(resolved.input_names),
             input_bytes=resolved.size,
             outputs=_list(_outputs(resolved)),
@@ -128,27 +143,39 @@ class Planner:
         )
         return _section("task", index, variables)
 
+    def _store_of(self, fetch_list: FetchList) -> str:
+        return (self.settings.store_of(fetch_list.items[0].url) if fetch_list.items else None) or "-"
+
+    def _urls(self, resolved: ResolvedTask) -> Iterator[tuple[str, ...]]:
+        """The lines that `shim-lib/urls.sh` describes."""
+        items = [each.items[0] for each in resolved.inputs if each.is_url]
+        is_needed_again = self.pack > 1 or self.needs.checkpoints or len({item.url for item in items}) < len(items)
+        for item in items:
+            file, checksum = Url(item.url, "").arrives_as, str(item.part_mib or "-")
+            yield file, item.name, str(item.size), checksum, "cp" if is_needed_again else "mv", item.url
+
     def _places(self, resolved: ResolvedTask) -> Iterator[tuple[FetchList, str, str, str, str, str]]:
         """The lines that `shim-lib/inputs.sh` describes."""
         task = resolved.task
         # A wrapper writes `.exitcode` where it works, which a mount would publish too early. And on a mount,
         # earlier outputs would pass for new ones.
-        mountable = not (task.workdir_at or task.own_markers or resolved.replaced)
+        mountable = not (task.workdir_at or task.own_markers or resolved.replaced or task.checkpoint)
         yield resolved.prepared, "workdir", "none", ".", ".", resolved.workdir if mountable else "-"
-        own: list[Item] = []
-        for fetch_list in resolved.inputs:
+        own: defaultdict[str, list[Item]] = defaultdict(list)
+        for fetch_list in (each for each in resolved.inputs if each.items and not each.is_url):
             if (sharing := self._sharing(fetch_list)) == "none":
-                own.extend(fetch_list.items)
+                own[self._store_of(fetch_list)].extend(fetch_list.items)
             else:
                 yield fetch_list, "inputs", sharing, ".", ".", "-"
-        if own:
-            yield FetchList(tuple(own)), "inputs", "none", ".", ".", "-"
+        for items in own.values():
+            yield FetchList(tuple(items)), "inputs", "none", ".", ".", "-"
         for mount, fetch_list in resolved.s3_mounts:
             directory = posixpath.dirname(mount.target) if fetch_list.is_file else mount.target
             sharing = self._sharing(fetch_list)
             if sharing == "pack" and mount.read_only and mount.target in self.needs.scratch:
                 sharing = "none"  # it simply stays in place for the next task
-            source = "-" if fetch_list.is_file or fetch_list.folder else names.s3_prefix(mount.source)
+            is_fetched = fetch_list.is_file or fetch_list.folder or self.settings.store_of(mount.source)
+            source = "-" if is_fetched else names.s3_prefix(mount.source)
             yield fetch_list, _access(mount.read_only), sharing, directory, mount.target, source
 
     @cached_property
@@ -164,11 +191,11 @@ class Planner:
         return "pack" if shared and self.pack > 1 else "none"
 
 
-def _launch(task: Task) -> str:
-    """`run_script` is in shim-lib/launch.sh."""
+def _launch(task: Task, image: ImageConfig) -> str:
+    """`run_script` and `become` are in shim-lib/launch.sh."""
     if task.script:
-        return join(["run_script", task.script, "pipe" * has_pipe(task.script)])
-    return f"exec {join(task.command)}"
+        return join(["run_script", task.script, "pipe" * has_pipe(task.script), *image.before_command(task)])
+    return join(["become", *image.command_of(task)])
 
 
 def _access(read_only: bool) -> str:

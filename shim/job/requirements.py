@@ -7,6 +7,7 @@ from pathlib import Path
 from shim.errors import InvalidInputError
 from shim.settings import Settings
 from shim.task import Image, ImageKind, Mount, Runtime, Task, names
+from shim.task.paths import is_url
 from shim.task.site_keys import IMAGELESS_UNIVERSES
 from shim.task.units import MIB
 
@@ -30,6 +31,8 @@ class JobRequirements:
     gpu_memory: int | None = None  # MiB
     gpu_capability: float | None = None
     machines: int = 0  # how many of the pool's could run it; 0 if that is unknown
+    checkpoints: bool = False
+    url_schemes: tuple[str, ...] = ()
 
     @property
     def scratch_to_mount(self) -> list[str]:
@@ -68,10 +71,16 @@ def requirements_of(task: Task, settings: Settings, pack: int = 1) -> JobRequire
         worker_mounts=tuple(mount for mount in on_workers if mount not in given),
         site_mounts=tuple(mount.target for mount in given),
         site_keys=tuple(site_keys.items()),
+        checkpoints=bool(task.checkpoint),
+        url_schemes=url_schemes(task),
     )
     if imageless and (needs.scratch or needs.worker_mounts):
         raise InvalidInputError("A task with no container cannot have mounts. Use -i, or give it an image.")
     return needs
+
+
+def url_schemes(task: Task) -> tuple[str, ...]:
+    return tuple(sorted({each.source.partition(":")[0] for each in task.inputs if is_url(each)}))
 
 
 def _is_under(path: str, directories: tuple[str, ...]) -> bool:

@@ -66,7 +66,7 @@ def in_order(steps: Mapping[str, Step]) -> list[Step]:
 def _own_problems(step: Step, steps: Mapping[str, Step]) -> Iterator[str]:
     if not _NAME.fullmatch(step.name):
         yield "name it with up to 64 letters, digits, _ and -."
-    if not step.fields.keys() & {"script", "command"}:
+    if not step.fields.keys() & {"script", "command", "use_entrypoint"}:
         yield "it has nothing to run. Give it a script."
     if step.gather is True and step.columns:
         column = min(step.columns)

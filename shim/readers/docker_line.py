@@ -12,6 +12,7 @@ from shim.errors import InvalidInputError, refuse_all
 from shim.readers.docker_flags import HARMLESS, UNSUPPORTED, Flag, is_true, split_line, unknown
 from shim.readers.env_files import parse_env, read_env_file
 from shim.task import names
+from shim.task.model import IMAGES_WORKDIR
 from shim.task.site_keys import layered
 from shim.task.units import parse_size
 
@@ -36,7 +37,9 @@ class _UnsupportedError(ValueError):
     """A flag that a pool cannot honour, and that the user may choose to drop."""
 
 
-def translate(words: Sequence[str], *, drop_unsupported: bool = False) -> DockerLine:
+def translate(
+    words: Sequence[str], *, drop_unsupported: bool = False, use_entrypoint: bool | None = None
+) -> DockerLine:
     """Translate the flags, image and command of a `docker run` line, reporting every refused flag at once."""
     flags, rest = split_line(words)
     translation, problems = _Translation(), []
@@ -52,13 +55,18 @@ def translate(words: Sequence[str], *, drop_unsupported: bool = False) -> Docker
             problems.append(f"{flag.written}: {error}")
     if not rest:
         problems.append("no image is named. Write: shim docker run [FLAGS] IMAGE COMMAND")
-    elif len(rest) == 1 and not translation.entrypoint:
-        problems.append(
-            "no command is given, and the image's own ENTRYPOINT and CMD are never run. Write them after the image; "
-            "`docker inspect -f '{{.Config.Entrypoint}} {{.Config.Cmd}}' IMAGE` shows them."
-        )
+    elif len(rest) == 1 and not translation.entrypoint and (use_entrypoint is False or translation.entrypoint == ""):
+        problems.append("no command is given, and the image's own is turned off. Write one after the image.")
     refuse_all(list(dict.fromkeys(problems)))
-    return translation.finish(rest[0], rest[1:])
+    line = translation.finish(rest[0], rest[1:])
+    if use_entrypoint is None and translation.entrypoint is None and (rest[1:] or ["-"])[0].startswith("-"):
+        use_entrypoint = True  # nothing else could be meant
+    if use_entrypoint:
+        line.fields.setdefault("cwd", IMAGES_WORKDIR)
+    if translation.entrypoint is not None:
+        use_entrypoint = False
+    line.fields |= {} if use_entrypoint is None else {"use_entrypoint": use_entrypoint}
+    return line
 
 
 class _Translation:
@@ -66,7 +74,7 @@ class _Translation:
 
     def __init__(self) -> None:
         self.line = DockerLine()
-        self.entrypoint = ""
+        self.entrypoint: str | None = None
         self._fields = self.line.fields
         self._env: dict[str, str] = {}
         self._env_of_files: dict[str, str] = {}

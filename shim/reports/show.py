@@ -35,6 +35,7 @@ def _facts(tracker: Tracker, status: Status, attempts: Sequence[Attempt]) -> dic
     return status.as_dict() | {
         "command": list(task.command) or None,
         "script": task.script,
+        "use_entrypoint": bool(task.use_entrypoint),
         "image": task.image,
         "image_digest": submitted.batch.stored.image_digest,
         "env": dict(task.env),
@@ -60,7 +61,12 @@ def in_words(facts: dict[str, Any], *, is_whole: bool) -> str:
 
 
 def _parts(facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
-    yield ("script", facts["script"].splitlines()) if facts["script"] else ("command", [shlex.join(facts["command"])])
+    yield (
+        ("script", facts["script"].splitlines())
+        if facts["script"]
+        else ("command", [shlex.join(facts["command"] or ["CMD"])])
+    )
+    yield "entrypoint", ["the image's own"] * facts["use_entrypoint"]
     yield "image", [f"{facts['image']}  {facts['image_digest'] or ''}".strip()] if facts["image"] else []
     yield (
         "variables",

@@ -19,7 +19,7 @@ from shim.track.tracker import Tracker
 STDERR_LINES = 10
 _NOT_YET = (State.WAITING, State.BLOCKED)
 _NEXT = {
-    Cause.COMMAND: "`shim logs {task}`; once it is fixed, the same command again, or `shim retry {run}`",
+    Cause.COMMAND: "`shim logs {task}` or `shim shell {task}`; then the same command again, or `shim retry {run}`",
     Cause.INPUT: "fix the input or the mount, then `shim retry {run}`",
     Cause.OUTPUT: "`shim logs {task}`; fix the command or -o, then the same command again",
     Cause.MEMORY: "`shim retry {run} --memory {memory}`",

@@ -154,6 +154,7 @@ def _stored_by(
     owner = store.read(workdir.begin, MAX_MANIFEST_BYTES).decode(errors="replace") if submitted.entry.workdir else ""
     markers = workdir.all_markers if "-" not in owner or owner.startswith(tokens) else []
     outputs = set() if submitted.entry.workdir else set(_outputs(store, records))
+    yield from ((found, False) for found in listed if markers and found.url.startswith(workdir.checkpoints))
     keep_modes = bool(submitted.entry.workdir)
     yield from ((f, True) for f in records if not (keep_modes and f.url.startswith(modes_prefix(workdir.prefix))))
     yield from ((found, found.url in markers) for found in listed if found.url in markers or found.url in outputs)

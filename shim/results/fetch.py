@@ -1,15 +1,19 @@
 """A task's outputs, checked against its manifest."""
 
 import hashlib
+import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from shim.errors import InvalidInputError, StoreError, some_of
+from shim.formats.checkpoints import number_and_digest, parse_generation
 from shim.formats.records import Stored
 from shim.formats.states import State
 from shim.formats.versions import UnreadableError
@@ -17,8 +21,11 @@ from shim.logs import log
 from shim.store.client import SMALL, Store, concurrently
 from shim.store.progress import progress, with_progress
 from shim.track import execution_records
+from shim.track.checkpoints import generations
 from shim.track.reconcile import deciding_note
 from shim.track.tracker import Tracker
+
+MOST_GENERATIONS_TRIED = 4
 
 
 def outputs(tracker: Tracker, task: str) -> list[Stored]:
@@ -41,10 +48,31 @@ def fetch(tracker: Tracker, directories: dict[str, Path], include: Sequence[str]
         if not stored.name.startswith("/")  # written back from a mount
         and not (task in cleaned and stored.url.startswith(tracker.keys.default_workdir(task)))
     ]
-    if include:
-        wanted = _included(wanted, include)
+    return _take(tracker.store, wanted, include)
+
+
+def fetch_checkpoint(tracker: Tracker, task: str, directory: Path, include: Sequence[str] = ()) -> list[Path] | None:
+    """Its newest generation, or None if it has none. A running task may delete one while it is being fetched."""
+    submitted, tried, problem = tracker.run_index.current[task], set(), None
+    while found := next((each for each in generations(tracker.store, submitted) if each.url not in tried), None):
+        tried.add(found.url)
+        listed = Stored(False, 0, found.size, (number_and_digest(found.url) or (0, ""))[1], found.url, "")
+        try:
+            named = parse_generation(read_verified(tracker.store, listed), found.url)
+            inside = [replace(each, name=f"{submitted.entry.task.checkpoint}/{each.name}") for each in named]
+            return _take(tracker.store, [(each, directory / each.name) for each in inside], include)
+        except StoreError as error:
+            problem = error
+            if len(tried) > MOST_GENERATIONS_TRIED:
+                break
+    if problem:
+        raise problem
+    return None
+
+
+def _take(store: Store, wanted: Sequence[tuple[Stored, Path]], include: Sequence[str]) -> list[Path]:
     try:
-        return _download_all(tracker.store, wanted)
+        return _download_all(store, _included(wanted, include) if include else wanted)
     except OSError as error:
         raise InvalidInputError(f"Cannot write {error.filename}: {error.strerror}. Choose another directory.") from None
 
@@ -96,7 +124,9 @@ def _download_all(store: Store, wanted: Sequence[tuple[Stored, Path]]) -> list[P
     try:
         with progress("Downloading outputs", sum(s.size for s, _ in files.values()), in_bytes=True) as advance:
             concurrently(lambda file: _download(store, *file, advance), list(files.values()))
+        now = time.time()  # for all alike, so that an index is not older than its data for having arrived first
         for path, (_, partial) in files.items():
+            os.utime(partial, (now, now))
             partial.replace(path)
     except BaseException:
         for _, partial in files.values():

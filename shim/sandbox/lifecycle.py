@@ -152,7 +152,8 @@ def _start(directory: Path, options: Options) -> Sandbox:
 def _with_containers(sandbox: Sandbox) -> Sandbox:
     """Add the container runtimes, and a BusyBox image for each."""
     cache = host.cache_directory()
-    (sandbox.bin / "s5cmd").symlink_to(conda.program("s5cmd", cache=cache))
+    for name in ("s5cmd", "crane"):
+        (sandbox.bin / name).symlink_to(conda.program(name, cache=cache))
     variables = {"PATH": images.apptainer_path(), "APPTAINER_NO_HTTPS": "true"}  # the registry speaks plain HTTP
     host.write_wrapper(sandbox.bin / "apptainer", conda.program("apptainer", cache=cache), **variables)
     tree = sandbox.directory / "busybox"

@@ -8,14 +8,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from email.utils import parsedate_to_datetime
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import certifi
+from botocore import UNSIGNED
 from botocore.exceptions import ClientError
 
 from shim.errors import StoreError
 from shim.logs import hide
-from shim.settings import Settings
+from shim.settings import OtherStore, Settings
 from shim.store.failures import NO_KEYS, error_code, explained
 from shim.store.objects import Object, Page, parse_page
 from shim.task.names import S3, split_url
@@ -62,21 +65,28 @@ def _add_content_md5(request: "AWSRequest", **_: object) -> None:
 
 
 class Store:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, other: OtherStore | None = None) -> None:
         # These are slow to load. A dry run does without, and a real one starts the bindings first.
         import boto3
         from boto3.s3.transfer import TransferConfig
 
         from shim.store.direct import DirectRequests
 
-        self.settings = settings
+        if other:
+            own = other.model_dump(include={"endpoint", "worker_endpoint", "region"})
+            settings = settings.model_copy(update=own | {"ca_bundle": other.ca_bundle or Path(certifi.where())})
+        self.settings, self.is_public = settings, bool(other and not other.aws_profile)
+        self.other = cache(lambda name: Store(settings, settings.stores[name]))
         with explained("", "its endpoint"):
             # botocore reads AWS_DEFAULT_REGION alone; s5cmd and most SDKs read AWS_REGION.
-            self.session = boto3.Session(region_name=settings.region or os.environ.get("AWS_REGION"))
-            if not (credentials := self.session.get_credentials()):
-                raise StoreError(NO_KEYS)
-            keys = credentials.get_frozen_credentials()
-        hide(keys.secret_key, keys.token)
+            region = settings.region or os.environ.get("AWS_REGION")
+            self.session = boto3.Session(region_name=region, profile_name=other.aws_profile if other else None)
+            credentials = None if self.is_public else self.session.get_credentials()
+            if credentials:
+                keys = credentials.get_frozen_credentials()
+                hide(keys.secret_key, keys.token)
+            elif not self.is_public:
+                raise StoreError(f"The AWS profile {other.aws_profile} has no keys. Add them." if other else NO_KEYS)
         self.s3 = self._client(settings.endpoint, read_timeout=settings.stall_timeout, tries=5)
         self.s3.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
         self._direct = DirectRequests(self.s3, credentials)
@@ -91,7 +101,7 @@ class Store:
         from botocore.config import Config
 
         config = Config(
-            signature_version="s3v4",
+            signature_version=UNSIGNED if self.is_public else "s3v4",
             connect_timeout=3,
             read_timeout=read_timeout,
             retries={"mode": "standard", "total_max_attempts": tries},

@@ -62,6 +62,8 @@ def store_address(store: Store) -> dict[str, str]:
 
 
 def job_keys(store: Store, policy: str | None) -> Keys:
+    if store.is_public:
+        return Keys({}, None)
     if policy:
         return _scoped_keys(store, policy)
     with explained("", store.endpoint):

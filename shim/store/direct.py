@@ -31,7 +31,7 @@ class Answer(NamedTuple):
 
 
 class DirectRequests:
-    def __init__(self, s3: "S3Client", credentials: Credentials) -> None:
+    def __init__(self, s3: "S3Client", credentials: Credentials | None) -> None:
         self._s3, self._credentials = s3, credentials
         self._connections = s3._endpoint.http_session  # type: ignore[attr-defined]  # with its proxy, CA and timeouts
         self._address_of = cache(self._bucket_address)
@@ -50,7 +50,9 @@ class DirectRequests:
         with suppress(BotoCoreError, HTTPError):
             address = self._address_of(bucket) + quote(key) + "?" * bool(query) + urlencode(query, quote_via=quote)
             request = AWSRequest(method, address, headers, body, stream_output=True)
-            S3SigV4Auth(self._credentials.get_frozen_credentials(), "s3", self._s3.meta.region_name).add_auth(request)
+            if self._credentials:
+                keys = self._credentials.get_frozen_credentials()
+                S3SigV4Auth(keys, "s3", self._s3.meta.region_name).add_auth(request)
             response = self._connections.send(request.prepare())
             content = response.raw.read(LARGEST_BODY + 1, decode_content=False)
             if len(content) > LARGEST_BODY or response.raw.length_remaining:

@@ -27,7 +27,10 @@ def error_code(error: boto.ClientError) -> str:
 def _refusal(error: boto.ClientError, url: str, endpoint: str) -> StoreError:
     match code := error_code(error):
         case "NoSuchBucket":
-            return StoreError(f"Bucket {split_url(url)[0]!r} does not exist at {endpoint}. Create it, or fix {url}.")
+            return StoreError(
+                f"Bucket {split_url(url)[0]!r} does not exist at {endpoint}. Create it, or fix {url}. "
+                "A bucket of another store needs an entry under [stores] in the settings."
+            )
         case "NoSuchKey" | "404":
             return StoreError(f"{url} does not exist at {endpoint}.")
         case "InvalidAccessKeyId" | "SignatureDoesNotMatch" | "InvalidClientTokenId":

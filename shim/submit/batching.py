@@ -1,17 +1,20 @@
 """Sorting tasks into batches, and describing a batch's jobs. A dry run goes no further than this."""
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 from shim.backends.protocol import JobSet
+from shim.errors import InvalidInputError
 from shim.formats.keys import RunKeys
 from shim.job.directory import StateDirectory
 from shim.job.exits import MAX_INTERRUPTIONS
-from shim.job.requirements import JobRequirements, requirements_of
+from shim.job.requirements import JobRequirements, requirements_of, url_schemes
 from shim.settings import Settings
 from shim.task import Task, names
+from shim.task.paths import is_url
+from shim.task.urls import Url
 
 T = TypeVar("T")
 
@@ -22,9 +25,18 @@ def by_requirements(tasks: Iterable[tuple[Task, T]], settings: Settings, pack: i
     known: dict[object, list[T]] = {}
     for task, value in tasks:
         # Thousands of tasks usually ask the same, which is then worked out once.
-        asked = (task.image, task.runtime, task.cpus, task.gpus, task.memory, task.disk, task.submit)
+        asked = (task.image, task.runtime, task.cpus, task.gpus, task.memory, task.disk, task.submit, task.checkpoint)
         for_rules = (task.name, task.time) if settings.rules else None
-        key = (asked, task.mounts, task.scratch, task.workdir_at, task.gpu_memory, task.gpu_capability, for_rules)
+        key = (
+            asked,
+            task.mounts,
+            task.scratch,
+            task.workdir_at,
+            task.gpu_memory,
+            task.gpu_capability,
+            for_rules,
+            url_schemes(task),
+        )
         if key not in known:
             known[key] = groups.setdefault(requirements_of(task, settings, pack), [])
         known[key].append(value)
@@ -40,8 +52,12 @@ def job_set(
     settings: Settings,
     endpoint: str | None,
     s5cmd: str | None,
+    absent: Collection[str] = (),
 ) -> JobSet:
-    token = new_token()
+    """`absent` are the sources of optional inputs that are left out."""
+    token, others = new_token(), [settings.stores[name] for name in other_stores(tasks, settings)]
+    endpoints = [endpoint or "", *(store.worker_endpoint or store.endpoint for store in others)]
+    packs = (tasks[start : start + pack] for start in range(0, len(tasks), pack)) if needs.url_schemes else ()
     shared = dict(tasks[0].env)
     for task in tasks:
         shared = {name: value for name, value in shared.items() if task.env.get(name) == value}
@@ -54,14 +70,35 @@ def job_set(
         pack=pack,
         directory=StateDirectory(settings.state_dir).jobs(token).path,
         s5cmd=s5cmd,
-        ships_ca_bundle=not (endpoint or "").startswith("http:"),
+        ships_ca_bundle=not all(each.startswith("http:") for each in endpoints),
         environment=shared,
         time_limit=max(limits) * min(pack, len(tasks)) if all(limits) else None,
         reruns=retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS,
-        store_is_loopback=names.is_loopback(urlsplit(endpoint or "").hostname or ""),
+        store_is_loopback=any(names.is_loopback(urlsplit(each).hostname or "") for each in endpoints),
         retries=retries,
         secrets_differ=any((t.secrets, t.secret_env) != (tasks[0].secrets, tasks[0].secret_env) for t in tasks),
+        urls=[_urls(each, absent) for each in packs],
     )
+
+
+def other_stores(tasks: Sequence[Task], settings: Settings) -> list[str]:
+    if not settings.stores:
+        return []
+    sources = {i.source for task in tasks for i in task.inputs} | {m.source for task in tasks for m in task.mounts}
+    return sorted({name for source in sources if (name := settings.store_of(source))})
+
+
+def _urls(tasks: Sequence[Task], absent: Collection[str]) -> list[str]:
+    """What HTCondor is to fetch for one job, all into one directory."""
+    by_name: dict[str, str] = {}
+    for source in (each.source for task in tasks for each in task.inputs if is_url(each)):
+        url = Url.parse(source)
+        if source not in absent and by_name.setdefault(url.arrives_as, url.to_transfer) != url.to_transfer:
+            raise InvalidInputError(
+                f"HTCondor would fetch both {by_name[url.arrives_as]} and {url.address} as {url.arrives_as}, for one "
+                "job. Leave out --pack, or give addresses that end in different names."
+            )
+    return list(by_name.values())
 
 
 def new_token() -> str:

@@ -1,11 +1,13 @@
 """What a user should know of a submission, though it stops nothing."""
 
+import shlex
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import chain
 
 from shim.errors import StoreError, some_of
 from shim.formats.keys import RunKeys
+from shim.inputs.resolve import Request
 from shim.job.fetch_list import ResolvedTask
 from shim.logs import log
 from shim.task.paths import GLOB
@@ -58,9 +60,27 @@ def of_left_out_inputs(tasks: Sequence[ResolvedTask]) -> None:
         log.info(f"Left out the optional inputs that do not exist: {some_of(list(dict.fromkeys(absent)), 3)}")
 
 
+def of_skipped_entrypoints(tracker: Tracker, request: Request) -> None:
+    """Once for each image. An engine's wrapper is meant to run by itself."""
+    undecided = {task.image: task for task in request.tasks if task.use_entrypoint is None and not task.own_markers}
+    for image, task in undecided.items():
+        if not (image and _once(tracker, image) and (config := tracker.services.images.config_if_quick(image))):
+            continue
+        entrypoint = tuple(config.entrypoint or ())
+        skipped = [f"ENTRYPOINT ({shlex.join(entrypoint)})"] * (task.command[: len(entrypoint)] != entrypoint)
+        if request.is_docker_line:
+            skipped += [f"WORKDIR ({config.workdir})"] * (not task.cwd and config.workdir not in (None, "", "/"))
+            skipped += [f"HOME ({config.home})"] * ("HOME" not in task.env and config.home not in (None, "/root"))
+        if skipped:
+            log.warning(
+                f"The command runs without the image's {' and '.join(skipped)}. For Docker's meaning, add "
+                "--use-entrypoint. To silence this, add --no-use-entrypoint."
+            )
+
+
 def of_moved_tags(tracker: Tracker, images: Collection[str | None]) -> None:
     for image in filter(None, images):
-        if not (now := tracker.services.registries.digest_of(image)) or not _once(tracker, f"{image}@{now}"):
+        if not (now := tracker.services.images.digest_of(image)) or not _once(tracker, f"{image}@{now}"):
             continue
         batches = tracker.run_index.batches.values()
         older = {each for each in batches if each.stored.image == image and each.stored.image_digest not in (None, now)}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from shim.backends.condor.description import describe
+from shim.backends.condor.description import describe, queue_statement
 from shim.errors import refuse_all
 from shim.formats.keys import RunKeys
 from shim.inputs.resolve import Request, resolve
@@ -27,7 +27,7 @@ def descriptions(name: str, tasks: Sequence[Task], pack: int, settings: Settings
         jobs = replace(jobs, directory=Path("."))  # noqa: PTH201 - it is printed, and must read "."
         keys = describe(jobs, settings, bootstrap=SOURCES / BOOTSTRAP)
         heading = f"# {name}: {len(batch)} of {among or len(tasks)} tasks, in {jobs.count} jobs"
-        yield f"{heading}\n{keys}skip_filechecks = true\nqueue {jobs.count}\n"
+        yield f"{heading}\n{keys}skip_filechecks = true\n{queue_statement(jobs)}"
 
 
 def forecast(tracker: Tracker, request: Request) -> Decision:

@@ -52,6 +52,11 @@ class Leftovers:
         kept = (self.workdir.prefix,) if self.results else ()
         return replace(resolved, kept=kept, replaced=tuple(sorted(self.results | self.of_failures | modes)))
 
+    def other_checkpoints(self, identity: str | None) -> list[str]:
+        """What the task saved before it was changed."""
+        own = self.workdir.checkpoint(identity or "-")
+        return [url for url in self.dotted if url.startswith(self.workdir.checkpoints) and not url.startswith(own)]
+
     def restore_markers(self, store: Store) -> None:
         """After a submission that deleted them and was then refused. `.exitcode` comes last, as ever."""
         owner = self.verdict.get(self.workdir.begin, b"").decode(errors="replace")

@@ -3,21 +3,23 @@
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shim.backends.protocol import JobSet
 from shim.formats.keys import RunKeys
 from shim.formats.submission import Batch
+from shim.job.entrypoint import ImageConfig, needs_config
 from shim.job.fetch_list import ResolvedTask
 from shim.job.plan import Planner, exports
 from shim.job.requirements import JobRequirements
 from shim.logs import hide
 from shim.services import Services
 from shim.store import credentials
-from shim.submit.batching import by_requirements, job_count, job_set, new_token
+from shim.submit.batching import by_requirements, job_count, job_set, new_token, other_stores
 from shim.submit.reuse import Candidate
 from shim.submit.s5cmd import ship_s5cmd
-from shim.task import names
+from shim.submit.tools import ship_tools
+from shim.task import Task, names
 from shim.track.key_renewal import issue_keys
 
 
@@ -30,11 +32,13 @@ class OutgoingBatch:
 
     def fill_directory(self, services: Services) -> None:
         store, directory = services.store, services.state.jobs(self.jobs.token)
-        ca_bundle = credentials.ca_bundle(store) if self.jobs.ships_ca_bundle else None
+        others = other_stores([each.task for each in self.planner.tasks], services.settings)
+        ca_bundles = dict.fromkeys(filter(None, map(credentials.ca_bundle, [store, *map(store.other, others)])))
         with services.state.writing():
-            directory.fill(self.planner.plans(), _secrets(self.jobs, self.planner.tasks), ca_bundle)
+            directory.fill(self.planner.plans(), _secrets(self.jobs, self.planner.tasks), ca_bundles)
         directory.tag(self.jobs.run.id)
-        directory.write_grant(credentials.store_address(store), self.policy)
+        described = {name: services.settings.stores[name].model_dump(mode="json") for name in others}
+        directory.write_grant(credentials.store_address(store), self.policy, described)
         issue_keys(store, directory)
 
 
@@ -49,6 +53,7 @@ def prepare_for_later(services: Services, tasks: Sequence[Candidate], pack: int)
     """The batch that they wait in. What no machine could run is refused now, and not hours from now."""
     for needs in by_requirements(((each.resolved.task, None) for each in tasks), services.settings, pack):
         services.backend.admit(needs.with_default_disk(0, services.settings))
+    _check_commands(services, [each.resolved.task for each in tasks])
     return [Batch(new_token(), pack, [each.entry for each in tasks], waits=True)] if tasks else []
 
 
@@ -58,18 +63,38 @@ def _outgoing(
     settings, resolved = services.settings, [each.resolved for each in batch]
     # What is mounted takes no disk until it is read.
     fetched = 0 if settings.staging == "mount" else max(each.size for each in resolved)
+    if needs.url_schemes:  # those of a whole pack arrive at once
+        fetched += (
+            min(pack, len(batch)) * max(sum(url.size for url in each.inputs if url.is_url) for each in resolved) // 2
+        )
     needs = services.backend.admit(needs.with_default_disk(fetched, settings))
     s5cmd = ship_s5cmd(services, needs, job_count(len(batch), pack))
     endpoint, tasks = credentials.worker_endpoint(services.store), [each.task for each in resolved]
-    jobs = job_set(run, needs, tasks, pack=pack, settings=settings, endpoint=endpoint, s5cmd=s5cmd.source)
-    planner = Planner(run, jobs.token, needs, resolved, pack, s5cmd.path, settings)
+    pairs = (pair for each in resolved for pair in zip(each.task.inputs, each.inputs, strict=True))
+    absent = {given.source for given, found in pairs if not found.items}
+    jobs = job_set(
+        run, needs, tasks, pack=pack, settings=settings, endpoint=endpoint, s5cmd=s5cmd.source, absent=absent
+    )
+    jobs = replace(jobs, tools=ship_tools(services) if needs.image else None)
+    _check_commands(services, tasks)
+    config = next((_config(services, task) for task in tasks if needs_config(task)), ImageConfig())
+    planner = Planner(run, jobs.token, needs, resolved, pack, s5cmd.path, settings, config)
     policy = _policy(run, resolved) if settings.scoped_credentials else None
     credentials.job_keys(services.store, policy)  # fails here, with nothing recorded, if STS refuses
     image = tasks[0].image
-    stored = Batch(
-        jobs.token, pack, [each.entry for each in batch], image, image and services.registries.digest_of(image)
-    )
+    stored = Batch(jobs.token, pack, [each.entry for each in batch], image, image and services.images.digest_of(image))
     return OutgoingBatch(jobs, planner, stored, policy)
+
+
+def _config(services: Services, task: Task) -> ImageConfig:
+    return services.images.config_of(task.image) if task.image else ImageConfig()
+
+
+def _check_commands(services: Services, tasks: Sequence[Task]) -> None:
+    for task in filter(needs_config, tasks):
+        config = _config(services, task)
+        if not task.script:
+            config.command_of(task)
 
 
 def _policy(run: RunKeys, tasks: Sequence[ResolvedTask]) -> str:
@@ -81,6 +106,8 @@ def _policy(run: RunKeys, tasks: Sequence[ResolvedTask]) -> str:
         for output in (output for output in task.outputs if output.destination):
             writable |= {output.destination or "", names.s3_prefix(output.destination or "")}
         for source, fetch_list in zip(task.inputs, resolved.inputs, strict=True):
+            if fetch_list.is_url:
+                continue
             if source.is_local or source.parent or fetch_list.is_file or not fetch_list.items:
                 readable.update(item.url for item in fetch_list.items)
             else:

@@ -20,7 +20,7 @@ from shim.track.run_index import SubmittedTask
 # The fields that decide a result. Resources, retries and site keys do not.
 _FIELDS = {
     "script": ("script",),
-    "command": ("command", "cwd", "workdir_at", "scratch"),
+    "command": ("command", "cwd", "workdir_at", "scratch", "use_entrypoint"),
     "image": ("image",),
     "environment": ("env", "secrets"),
     "list of inputs": ("inputs", "mounts"),
@@ -89,11 +89,23 @@ def _file_stamp(path: str) -> str:
     return f"{found.st_size}-{found.st_mtime_ns}"
 
 
+def checkpoint_identity(asked: Candidate, own_outputs: Collection[str]) -> str:
+    """It changes with all that decides the result, and with nothing that `shim retry` cannot know."""
+    definition, digests = json.loads(asked.entry.definition), _digests(asked.resolved, own_outputs)
+    fields = [field for group in _FIELDS.values() for field in group if field != "outputs"]
+    deciding = [_set(definition, field) for field in (*fields, "checkpoint")]
+    return digest(json.dumps([deciding, digests.get("inputs"), digests.get("image")], sort_keys=True))[:16]
+
+
+def _set(definition: Mapping[str, object], field: str) -> object:
+    return definition.get(field) or None
+
+
 def _changed_definition(old: Entry, new: Entry) -> str | None:
     if old.definition == new.definition:
         return None
     before, after = json.loads(old.definition), json.loads(new.definition)
-    changed = (what for what, fields in _FIELDS.items() if any(before.get(f) != after.get(f) for f in fields))
+    changed = (what for what, fields in _FIELDS.items() if any(_set(before, f) != _set(after, f) for f in fields))
     return next((f"its {what} changed" for what in changed), None)
 
 

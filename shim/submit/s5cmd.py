@@ -29,7 +29,7 @@ def ship_s5cmd(services: Services, needs: JobRequirements, jobs: int) -> Shipmen
         return Shipment(given, f"./{posixpath.basename(given)}") if "://" in given else Shipment(None, given)
     if settings.s5cmd and not settings.s5cmd.is_file():
         raise InvalidInputError(f"SHIM_S5CMD names {settings.s5cmd}, which is not a file. Fix it, or unset it.")
-    program = services.state.install_s5cmd(settings.s5cmd or conda.program("s5cmd"))
+    program = services.state.install(settings.s5cmd or conda.program("s5cmd"), S5CMD)
     if on_pool and ("universe", "local") in needs.site_keys:
         return Shipment(None, str(program))
     is_from_store = on_pool and jobs >= settings.s5cmd_from_store_at and _can_sign(services)

@@ -21,7 +21,7 @@ from shim.submit.decision import Decision, decide, order_problems
 from shim.submit.handover import Handover, Rest
 from shim.submit.leftovers import Leftovers
 from shim.submit.outgoing import prepare, prepare_for_later
-from shim.submit.reuse import Candidate
+from shim.submit.reuse import Candidate, checkpoint_identity
 from shim.track.finalize import finalize
 from shim.track.run_index import SubmittedBatch
 from shim.track.tracker import Tracker
@@ -43,13 +43,17 @@ def submit(tracker: Tracker, request: Request) -> Decision:
             if not (rest := _rest(tracker, request, decision)) and not decision.now:
                 break
             leftovers = _leftovers(tracker, decision.now)
-            batches = prepare(services, run, [_sparing(each, leftovers) for each in decision.now], request.pack)
+            outgoing = [_sparing(each, leftovers) for each in decision.now]
+            batches = prepare(services, run, outgoing, request.pack)
             if handover.carry_out(batches, rest, list(leftovers.values()), request.home):
+                used = (each.entry for each in outgoing if each.entry.name in leftovers)
+                tracker.store.delete(url for e in used for url in leftovers[e.name].other_checkpoints(e.checkpoint))
                 break
             tracker.run_index.read_new_submissions()
     if not request.waited_in:
         cautions.of_unfinished_sources(tracker, resolved)
         cautions.of_left_out_inputs(resolved)
+        cautions.of_skipped_entrypoints(tracker, request)
     cautions.of_moved_tags(tracker, {task.image for task in request.tasks})
     return decision
 
@@ -124,4 +128,8 @@ def _leftovers(tracker: Tracker, needed: Sequence[Candidate]) -> dict[str, Lefto
 
 def _sparing(candidate: Candidate, leftovers: Mapping[str, Leftovers]) -> Candidate:
     found = leftovers.get(candidate.entry.name)
-    return Candidate(found.sparing(candidate.resolved), candidate.entry) if found else candidate
+    resolved, entry = found.sparing(candidate.resolved) if found else candidate.resolved, candidate.entry
+    if not resolved.task.checkpoint:
+        return Candidate(resolved, entry) if found else candidate
+    identity = checkpoint_identity(candidate, found.of_failures if found else ())
+    return Candidate(replace(resolved, checkpoint=identity), replace(entry, checkpoint=identity))

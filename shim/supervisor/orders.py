@@ -21,6 +21,7 @@ from shim.backends.protocol import Backend, Phase, SupervisorJob
 from shim.errors import InvalidInputError, SchedulerError
 from shim.formats.keys import RunKeys
 from shim.formats.versions import FORMAT, check_format, reading
+from shim.job.directory import S5CMD
 from shim.services import Services
 from shim.submit.advance import SecretValues
 from shim.submit.batching import new_token
@@ -65,7 +66,7 @@ def start(
     dismiss(services, run, [services.backend])
     # The job may run as another account than root, which could not read root's own copy.
     s5cmd = (
-        {} if settings.worker_s5cmd else {"s5cmd": str(state.install_s5cmd(settings.s5cmd or conda.program("s5cmd")))}
+        {} if settings.worker_s5cmd else {"s5cmd": str(state.install(settings.s5cmd or conda.program("s5cmd"), S5CMD))}
     )
     order = Order(
         run=run.name,

@@ -19,6 +19,7 @@ from shim.task.units import Duration, Size
 
 MAX_WORD_BYTES = 128 * 1024 - 1  # Linux's limit on one argument or variable
 WHAT_TO_RUN = {"command", "script"}
+IMAGES_WORKDIR = "WORKDIR"
 
 
 def _word(text: str) -> str:
@@ -41,6 +42,10 @@ def _shell_string(command: Any) -> Any:
     return ("sh", "-c", command) if isinstance(command, str) else command
 
 
+def _start_directory(path: str) -> str:
+    return path if path in ("/", IMAGES_WORKDIR) else names.absolute_path(path)
+
+
 def _each_once(items: tuple[object, ...]) -> tuple[object, ...]:
     return tuple(dict.fromkeys(items)) if len(items) > 1 else items
 
@@ -58,6 +63,7 @@ class Task(Frozen):
     runtime: Runtime = "any"
     command: Annotated[tuple[Word, ...], BeforeValidator(_shell_string)] = ()
     script: Word | None = None
+    use_entrypoint: bool | None = None
     env: Annotated[dict[Variable, Word], AfterValidator(FrozenDict)] = FrozenDict()
     secrets: tuple[Variable, ...] = ()
     inputs: Annotated[tuple[Input, ...], AfterValidator(_each_once)] = ()
@@ -66,7 +72,7 @@ class Task(Frozen):
     scratch: tuple[AbsolutePath, ...] = ()
     workdir: Annotated[str, AfterValidator(names.s3_prefix)] | None = None
     workdir_at: AbsolutePath | None = None
-    cwd: Annotated[str, AfterValidator(lambda path: path if path == "/" else names.absolute_path(path))] | None = None
+    cwd: Annotated[str, AfterValidator(_start_directory)] | None = None
     cpus: int = Field(default=1, ge=1, le=10_000)
     memory: Size | None = None
     disk: Size | None = None
@@ -75,6 +81,8 @@ class Task(Frozen):
     gpu_capability: float | None = Field(default=None, gt=0, lt=100)
     time: Duration | None = None
     retries: int = Field(default=0, ge=0, le=100)
+    checkpoint: Annotated[str, AfterValidator(names.relative_path)] | None = None
+    checkpoint_every: Duration | None = None
     submit: SiteKeys = FrozenDict()
     export_credentials: bool = False
     own_markers: bool = False
@@ -127,7 +135,11 @@ class Task(Frozen):
     def _check_whole(self) -> Self:
         if self.command and self.script:
             raise ValueError("both a command and a script are given. Keep one.")
-        if not (self.command or (self.script or "").strip()):
+        if self.use_entrypoint and not self.image:
+            raise ValueError("use_entrypoint: there is no image to take it from. Give one.")
+        if self.checkpoint_every and not self.checkpoint:
+            raise ValueError("checkpoint_every is given, and no directory to save. Add --checkpoint DIR.")
+        if not (self.command or (self.script or "").strip() or self.use_entrypoint):
             raise ValueError("command: there is nothing to run. Give a script or a command.")
         if self.runtime == "docker" and self.container and self.container.kind is not ImageKind.REGISTRY:
             raise ValueError(f"Docker cannot run {self.image}. Use --runtime apptainer, or an image in a registry.")
@@ -135,6 +147,8 @@ class Task(Frozen):
             raise ValueError("a GPU's memory or capability is given, and no GPU is asked for. Add --gpus 1.")
         # What a wildcard brings is known only once the store has been asked.
         refuse_overlap("inputs", [source.name for source in self.inputs if is_named(source) or not may_be_glob(source)])
+        for source in self.inputs if self.checkpoint else ():
+            refuse_overlap("the checkpoint and the input", [self.checkpoint or "", source.name])
         refuse_overlap("outputs", [o.pattern for o in self.outputs if not (o.is_glob or o.destination)])
         refuse_overlap("mounts", [mount.target for mount in self.mounts])
         for path in self.scratch_directories:

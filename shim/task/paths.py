@@ -9,6 +9,7 @@ from pydantic import AfterValidator, model_validator
 
 from shim.task import names
 from shim.task.base import Frozen
+from shim.task.urls import SCHEMES, Url
 
 GLOB = re.compile(r"[*?\[]")
 
@@ -24,6 +25,11 @@ def anchored_source(source: str, directory: Path | str) -> str:
 def _source(source: str) -> str:
     if source.startswith(names.STEP):
         return names.step_source(source)
+    if source.startswith(SCHEMES):
+        Url.parse(source)
+        return source
+    if "://" in source and not source.startswith(names.S3):
+        raise ValueError(f"{source.partition(':')[0]}:// cannot be fetched. Use s3://, {', '.join(SCHEMES)}.")
     if "://" in source:
         return names.s3_url(source)
     if not source or "\0" in source:
@@ -32,7 +38,7 @@ def _source(source: str) -> str:
 
 
 class Input(Frozen):
-    """A file or directory, local, in S3 or another task's, placed in the working directory: `[NAME=]SOURCE`."""
+    """A file or directory, local, in S3, at a URL or another task's, placed in the working directory: `[NAME=]SOURCE`."""
 
     source: Annotated[str, AfterValidator(_source)]
     name: Annotated[str, AfterValidator(names.relative_path)]
@@ -41,6 +47,8 @@ class Input(Frozen):
     @staticmethod
     def split(spec: str) -> dict[str, Any]:
         named = re.fullmatch(r"([^:=]+)=(.*)", spec, re.S)
+        if named and re.search(r"}}.*[#?]\w+$", named[1]):  # as in {{url}}#md5={{md5}}
+            return {"source": spec}
         return {"name": named[1], "source": named[2]} if named else {"source": spec}
 
     @model_validator(mode="before")
@@ -51,7 +59,9 @@ class Input(Frozen):
         elif isinstance(given, str):
             given = cls.split(given)
         if isinstance(given, dict) and "name" not in given and isinstance(given.get("source"), str):
-            given = {**given, "name": _source(given["source"]).rstrip("/").rpartition("/")[2]}
+            source = _source(given["source"])
+            last = Url.parse(source).file_name if source.startswith(SCHEMES) else source.rstrip("/").rpartition("/")[2]
+            given = {**given, "name": last}
         return given
 
     @property
@@ -69,8 +79,12 @@ def is_named(given: Input) -> bool:
     return not given.source.rstrip("/").endswith(f"/{given.name}")
 
 
+def is_url(given: Input) -> bool:
+    return given.source.startswith(SCHEMES)
+
+
 def may_be_glob(given: Input) -> bool:
-    return not given.is_local and bool(GLOB.search(given.source.split("/", 3)[-1]))
+    return not given.source.startswith(("/", *SCHEMES)) and bool(GLOB.search(given.source.split("/", 3)[-1]))
 
 
 class Output(Frozen):

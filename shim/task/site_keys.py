@@ -18,9 +18,10 @@ _OWNED_BY_REMEDY = {
     "Use --cpus, --memory, --disk or --gpus.": "requestcpus requestmemory requestdisk requestgpus",
     "Use `shim logs`.": "output out error err log userlog streamoutput streamerror",
     "Use --retries, --time or the retry settings.": (
-        "maxretries retryuntil successexitcode checkpointexitcode onexitremove onexithold onexitholdreason "
+        "maxretries retryuntil successexitcode onexitremove onexithold onexitholdreason "
         "onexitholdsubcode periodicrelease periodicremove retryrequestmemory retryrequestdisk"
     ),
+    "Use --checkpoint.": "checkpointexitcode transfercheckpointfiles checkpointdestination",
     "Use the max_idle setting.": "maxidle maxmaterialize",
     "Leave it out.": (
         "queue initialdir iwd shouldtransferfiles whentotransferoutput encryptinputfiles dontencryptinputfiles "

@@ -5,8 +5,9 @@ import time
 from shim.errors import ShimError
 from shim.job.directory import JobDirectory
 from shim.logs import log
+from shim.settings import OtherStore
 from shim.store.client import Store
-from shim.store.credentials import job_keys
+from shim.store.credentials import job_keys, store_address
 from shim.track.tracker import Tracker
 
 RENEW_SECONDS = 600
@@ -32,7 +33,10 @@ class KeyRenewal:
 
 def issue_keys(store: Store, directory: JobDirectory) -> float | None:
     """Write current keys for a batch. Returns when they expire."""
-    address, policy = directory.read_grant()
-    keys = job_keys(store, policy)
-    directory.write_keys(address | keys.variables, keys.expires)
-    return keys.expires
+    address, policy, named = directory.read_grant()
+    stores = {name: Store(store.settings, OtherStore(**fields)) for name, fields in named.items()}
+    keys, others = job_keys(store, policy), {name: job_keys(other, None) for name, other in stores.items()}
+    expires = min((each.expires for each in (keys, *others.values()) if each.expires), default=None)
+    variables = {name: store_address(stores[name]) | each.variables for name, each in others.items()}
+    directory.write_keys(address | keys.variables, expires, variables)
+    return expires

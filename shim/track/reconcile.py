@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from shim.backends.protocol import JobView, Phase
+from shim.formats.checkpoints import SAVE_AND_RESTART
 from shim.formats.notes import LAUNCHER, Note
 from shim.formats.states import Cause, State
 
@@ -28,6 +29,11 @@ _STATES = {
     Phase.HELD: State.HELD,
     Phase.REMOVED: State.CANCELLED,
     Phase.ENDED: State.FAILED,
+}
+_SKIPPED = "The image's ENTRYPOINT, which may set that up, runs only with --use-entrypoint."
+_HINTS: dict[int | None, str] = {
+    126: f" A program could not be executed, maybe since the job's user is not root. {_SKIPPED}",
+    127: f" A program was not found on the PATH. {_SKIPPED}",
 }
 _REASONS = {
     Cause.INPUT: "An input could not be fetched.",
@@ -77,7 +83,7 @@ def forgotten(last_seen: JobView) -> JobView:
 
 def _reason(note: Note) -> str | None:
     if note.cause is Cause.COMMAND:
-        return f"Exited {note.exit_code}."
+        return f"Exited {note.exit_code}.{_HINTS.get(note.exit_code, '')}"
     if note.state is State.CANCELLED and not note.has_body:
         return CANCELLED_ON_REQUEST
     return _REASONS[note.cause] if note.cause else None
@@ -89,4 +95,6 @@ def _requeued(notes: Sequence[Note]) -> str | None:
     last = max(notes, key=lambda note: note.written)
     if last.cause:
         return f"{_reason(last)} Trying again."
-    return "Was evicted, and restarts from the beginning. This uses no retry, and the earlier log is kept."
+    if last.exit_code == SAVE_AND_RESTART:
+        return "Saved a checkpoint, and starts again from it."
+    return "Was evicted, and restarts from its checkpoint or the beginning. This uses no retry, and its log is kept."

@@ -24,6 +24,7 @@ class Status:
     run_seconds: float | None = None  # of its command, once it has ended
     step: str | None = None  # in a pipeline
     blocked_by: str | None = None
+    checkpoint_saved: float | None = None  # when the checkpoint that it would resume from was stored
 
     @property
     def address(self) -> str:

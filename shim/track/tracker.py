@@ -17,6 +17,7 @@ from shim.services import Services
 from shim.store.client import concurrently
 from shim.task import names
 from shim.track import execution_records
+from shim.track.checkpoints import SaveTimes
 from shim.track.reconcile import Verdict, deciding_note, reconcile
 from shim.track.run_index import RunIndex, SubmittedBatch, SubmittedTask
 from shim.track.scheduler_view import SchedulerView
@@ -40,6 +41,7 @@ class Tracker:
         self._searched: set[SubmittedTask] = set()
         self._flaws: dict[SubmittedTask, str | None] = {}  # of the successes that were checked
         self._records: dict[SubmittedTask, Record | None] = {}
+        self._save_times = SaveTimes(self.store)
         self.unwritten: list[Note] = []  # notes that executions died before writing
 
     def under(self, services: Services) -> "Tracker":
@@ -169,6 +171,7 @@ class Tracker:
             run_seconds=record.run_ms / 1000 if record else None,
             step=name.partition(".")[0] if is_pipeline else None,
             blocked_by=self.run_index.blockers().get(name),
+            checkpoint_saved=None if verdict.state is State.SUCCEEDED else self._save_times.of(submitted),
         )
 
     def statuses(self, tasks: Iterable[str], *, most_reasons: int | None = None) -> list[Status]:
@@ -177,6 +180,9 @@ class Tracker:
         self.check_successes(tasks, all_of_them=len(tasks) <= FEW_TASKS)
         if len(tasks) <= FEW_TASKS:
             self._read_records(tasks)
+            self._save_times.learn(
+                self.run_index.current[name] for name in tasks if not self.run_index.has_succeeded(name)
+            )
         with_jobs = (each for each in map(self.run_index.current.__getitem__, tasks) if each.batch.stored.has_jobs)
         notes = (deciding_note(each.notes) for each in with_jobs)
         unread = [n for n in notes if n and n.has_body and n.exit_code is None and n.key not in self._reasons][

@@ -2,12 +2,16 @@
 
 import os
 import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 
 from shim import sandbox as sandboxes
-from shim.sandbox import Options, engine
-from tests.live.conftest import select
+from shim.sandbox import Options, engine, host
+from tests.live.conftest import REPOSITORY, select
 from tests.support.condor import condor, first_schedd, parsed
 from tests.support.needs import needed
 from tests.support.waiting import eventually
@@ -34,8 +38,27 @@ def _own(sandbox_home):
     shutil.rmtree(started.directory, ignore_errors=True)
 
 
+@pytest.fixture(scope="module")
+def _reachable_python(_own):
+    """Root's pool runs as another account, which cannot use a Python or a checkout in root's home. It gets a copy."""
+    trial = [*host.as_pool_account(), "env", sys.executable, "-Pc", "import shim"]
+    if not subprocess.run(trial, capture_output=True).returncode:
+        return sys.executable, {}
+    home, real = _own.directory / "python", Path(sys.executable).resolve()
+    home.mkdir()
+    sources = {"base": sys.base_prefix, "packages": sysconfig.get_path("purelib"), "shim": REPOSITORY / "shim"}
+    for name, source in (sources | {"conf": REPOSITORY / "conf"}).items():
+        subprocess.run(["sh", "-c", 'cp -al "$0/." "$1" 2>/dev/null || cp -an "$0/." "$1"', source, home / name])
+    variables = {"LD_LIBRARY_PATH": f"{home}/base/lib", "PYTHONPATH": f"{home}:{home}/packages"}
+    host.write_wrapper(home / "python", home / "base" / real.relative_to(sys.base_prefix), **variables)
+    return str(home / "python"), variables
+
+
 @pytest.fixture(autouse=True)
-def pool(_own, sandbox_environment, monkeypatch, tmp_path):
+def pool(_own, _reachable_python, sandbox_environment, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "executable", _reachable_python[0])
+    for name, value in _reachable_python[1].items():
+        monkeypatch.setenv(name, value)
     (tmp_path / "p.yaml").write_text(PIPELINE)
     return select(_own, monkeypatch)
 

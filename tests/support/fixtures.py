@@ -15,6 +15,7 @@ from tests.support.condor import LiveRun
 from tests.support.needs import needed, unavailable
 from tests.support.proxy import Proxy
 from tests.support.scheduler import ScriptedScheduler
+from tests.support.web import WebServer
 
 
 @pytest.fixture
@@ -95,3 +96,10 @@ def run(store, cli):
     live = LiveRun(cli)
     yield live
     subprocess.run(["condor_rm", *live.constraint], capture_output=True)
+
+
+@pytest.fixture
+def web():
+    """A web server on loopback. Put its files in `web.files`, by path."""
+    with WebServer() as started:
+        yield started

@@ -148,7 +148,10 @@ def _explain_hold(ad: Ad, hold: str, stderr: str) -> tuple[Cause, str]:
         case Meaning.WORKER:
             return Cause.IMAGE, f"The worker could not start the container: {said}"
         case Meaning.TRANSFER | Meaning.SPOOLING:
-            return Cause.IMAGE if ".sif" in said else Cause.INPUT, f"HTCondor cannot move the job's own files: {said}"
+            return (
+                Cause.IMAGE if ".sif" in said else Cause.INPUT,
+                f"HTCondor cannot fetch a URL or move the job's own files: {said}",
+            )
         case Meaning.DISK:
             return Cause.DISK, f"Ran out of disk. Ask for more with --disk. HTCondor said: {said}"
         case Meaning.MEMORY:

@@ -70,7 +70,7 @@ class Agent:
         is_here = location["Machine"].lower() == htcondor2.param["FULL_HOSTNAME"].lower()
         return {"name": location["Name"], "pool": self._pool, "is_here": is_here}
 
-    def submit(self, description: str, count: int, spool: bool, is_here: bool, lock: str, keys: str) -> list[str]:
+    def submit(self, description: str, spool: bool, is_here: bool, lock: str, keys: str) -> list[str]:
         """Returns HTCondor's warnings. The lock keeps a later launcher from looking for these jobs too early."""
         with FileLock(lock), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -80,7 +80,7 @@ class Agent:
             # The site's step for Kerberos or tokens, as condor_submit takes it. It works only on the schedd's host.
             if is_here and (url := keys_of_job.issue_credentials()):
                 raise PermissionError(f"the site needs a credential from you. Visit {url} and submit again")
-            result = schedd.submit(keys_of_job, count=count, spool=spool)
+            result = schedd.submit(keys_of_job, spool=spool)
             if spool:
                 try:
                     schedd.spool(result)

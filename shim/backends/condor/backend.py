@@ -8,7 +8,7 @@ from typing import Any
 
 from shim.backends.condor import ads, machines
 from shim.backends.condor.connection import Connection, SilentError
-from shim.backends.condor.description import EVENT_LOG, describe, describe_supervisor
+from shim.backends.condor.description import EVENT_LOG, describe, describe_supervisor, queue_statement
 from shim.backends.condor.mounts import mount_keys
 from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase, SupervisorJob
 from shim.errors import InvalidInputError, SchedulerError
@@ -96,8 +96,7 @@ class CondorBackend:
             warnings = self._connection.call(
                 "submit",
                 settings.schedd_timeout * (SUBMIT_PATIENCE if spool else 1),
-                description=describe(jobs, settings, spool=spool),
-                count=jobs.count,
+                description=describe(jobs, settings, spool=spool) + queue_statement(jobs),
                 spool=spool,
                 is_here=self._schedd["is_here"],
                 lock=str(directory.lock),
@@ -114,8 +113,7 @@ class CondorBackend:
         self._connection.call(
             "submit",
             self._settings.schedd_timeout,
-            description=describe_supervisor(job, self._settings),
-            count=1,
+            description=describe_supervisor(job, self._settings) + "queue\n",
             spool=False,
             is_here=True,
             lock=str(job.directory / "submitting.lock"),

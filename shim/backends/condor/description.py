@@ -6,7 +6,8 @@ from pathlib import Path
 from shim.backends.condor.mounts import mount_keys
 from shim.backends.condor.policy import MAX_STARTS, policy_keys, resource_keys
 from shim.backends.protocol import JobSet, SupervisorJob
-from shim.job.directory import BOOTSTRAP, KEYS, PLAN
+from shim.job.directory import BOOTSTRAP, CHECKPOINTED, KEYS, PLAN
+from shim.job.exits import Exit
 from shim.job.plan import jobs_per_plan
 from shim.job.requirements import JobRequirements
 from shim.settings import Settings
@@ -27,15 +28,20 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
     needs = jobs.needs
     mounts = mount_keys(needs, settings)
     plan = f"{PLAN}$INT(ShimPlan)"
-    shipped = [plan, *jobs.shipped("$(Process)"), *filter(None, [jobs.s5cmd]), *mounts.directories]
+    shipped = [
+        plan,
+        *jobs.shipped("$(Process)"),
+        *filter(None, [jobs.s5cmd, BOOTSTRAP if jobs.busybox else jobs.tools]),
+    ]
+    shipped += [*mounts.directories, *["$(ShimUrls)"] * bool(jobs.urls)]
     keys = layered(
         _container_keys(needs, mounts.runtime),
         mounts.keys,
         {
             "initialdir": str(jobs.directory),
-            "executable": str(bootstrap or jobs.directory / BOOTSTRAP),
+            "executable": str(jobs.busybox or bootstrap or jobs.directory / BOOTSTRAP),
             "ShimPlan": f"$(Process) / {jobs_per_plan(jobs.pack)}",
-            "arguments": f"{plan} $(Process)",
+            "arguments": f"sh ./{BOOTSTRAP} --any-shell " * bool(jobs.busybox) + f"{plan} $(Process)",
             **_environment(jobs),
             "should_transfer_files": "YES",
             "when_to_transfer_output": "ON_EXIT",
@@ -54,6 +60,11 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
             "MY.ShimToken": f'"{jobs.token}"',
         },
         policy_keys(jobs, settings),
+        _checkpoint_keys(settings) if needs.checkpoints else {},
+        *(
+            {"requirements": f'stringListIMember("{s}", TARGET.HasFileTransferPluginMethods)'}
+            for s in needs.url_schemes
+        ),
         # A spooled job would linger for ten days with its keys, waiting for outputs that nobody will collect.
         {"leave_in_queue": "false"} if spool else {"error": "job-$(Process).err", "log": EVENT_LOG},
         {"max_idle": str(settings.max_idle)} if jobs.count > settings.max_idle and not spool else {},
@@ -62,6 +73,21 @@ def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap
         dict(needs.site_keys),
     )
     return "".join(f"{key} = {value}\n" for key, value in keys.items())
+
+
+def queue_statement(jobs: JobSet) -> str:
+    if not jobs.urls:
+        return f"queue {jobs.count}\n"
+    rows = "".join(f"{job} {','.join(urls)}\n" for job, urls in enumerate(jobs.urls))
+    return f"queue ShimRow, ShimUrls from (\n{rows})\n"
+
+
+def _checkpoint_keys(settings: Settings) -> dict[str, str]:
+    return {
+        "checkpoint_exit_code": str(Exit.CHECKPOINTED.value),
+        "transfer_checkpoint_files": CHECKPOINTED,
+        "job_max_vacate_time": str(settings.checkpoint_grace),
+    }
 
 
 def describe_supervisor(job: SupervisorJob, settings: Settings) -> str:

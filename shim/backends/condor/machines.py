@@ -12,7 +12,7 @@ from shim.settings import Settings
 from shim.task.units import MIB, format_size
 
 MACHINE_ATTRIBUTES = [
-    *("Machine", "CondorVersion", "HasDocker", "HasSingularity"),
+    *("Machine", "CondorVersion", "HasDocker", "HasSingularity", "HasFileTransferPluginMethods"),
     *("TotalSlotCpus", "TotalSlotMemory", "TotalSlotDisk", "TotalSlotGPUs"),
 ]
 OFFERED_AT_ONCE = 20  # the default of MAX_CONCURRENT_UPLOADS_PER_USER, to which HTCondor 25 limits a cycle's requests
@@ -37,6 +37,9 @@ def admit(needs: JobRequirements, machines: Sequence[Ad], settings: Settings) ->
     able = _offering(needs.runtime, machines) if needs.image else machines
     if not able:
         raise InvalidInputError(f"{_no_runtime(needs.runtime)} Choose another --runtime or image, {_ANYWAY}")
+    for scheme in needs.url_schemes:
+        if not (able := [each for each in able if scheme in each.get("HasFileTransferPluginMethods", "").split(",")]):
+            raise InvalidInputError(f"No machine can fetch {scheme}:// addresses now. Put the file in S3, {_ANYWAY}")
     request = {
         "RequestCpus": needs.cpus,
         "RequestGPUs": needs.gpus,

@@ -15,10 +15,8 @@ _BY_A_WORKER = ("JobOutOfResources", "StartdHeldJob")
 
 # HTCondor requeues a job whose container cannot start, for ever. Only version 25 counts the cause.
 _FRUITLESS_STARTS = "(NumShadowStarts ?: 0) - (NumJobCompletions ?: 0) - (NumHolds ?: 0)"
-_STARTED_TOO_OFTEN = (
-    f"(NumVacatesByReason.SingularityTestFailed ?: 0) >= {MAX_FAILED_STARTS} || {_FRUITLESS_STARTS} >= {MAX_STARTS}"
-)
-_STARTS_ARE_BRIEF = f"{_FRUITLESS_STARTS} >= {MAX_BRIEF_STARTS} && RemoteWallClockTime < 30 * NumShadowStarts"
+# Only its bootstrap knows which starts of a job with a checkpoint made progress, so that counts those which reach it.
+_STARTS_SHORT_OF_THE_BOOTSTRAP = "(NumShadowStarts ?: 0) - (NumJobStarts ?: 0) - (NumHolds ?: 0)"
 
 
 def _holds(*reasons: str) -> str:
@@ -60,6 +58,9 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     tries_left = f"ShimWorkerFaults <= {settings.worker_retries} + {other_starts}"
     try_elsewhere = f"{_held_for(Meaning.WORKER)} && {tries_left}"
     run_again = f"{_exited_with(RUN_AGAIN_AT_ONCE)} && NumJobCompletions <= {jobs.reruns}"
+    starts = _STARTS_SHORT_OF_THE_BOOTSTRAP if jobs.needs.checkpoints else _FRUITLESS_STARTS
+    too_often = f"(NumVacatesByReason.SingularityTestFailed ?: 0) >= {MAX_FAILED_STARTS} || {starts} >= {MAX_STARTS}"
+    too_brief = f"{starts} >= {MAX_BRIEF_STARTS} && RemoteWallClockTime < 30 * NumShadowStarts"
     keys = {
         "MY.ShimHold": meaning_expression("HoldReason"),
         "MY.ShimLastHold": meaning_expression("LastHoldReason"),
@@ -76,12 +77,12 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
         "periodic_release": f"ShimCanGrow || ShimWorthRetrying && ({_held_for(Meaning.WORKER)} || {backed_off})",
         "periodic_remove": (
             f"JobStatus == 5 && (ShimCanGrow || ShimWorthRetrying || {left_alone}) =!= true"
-            f" || JobStatus == 1 && ({_STARTED_TOO_OFTEN} || {_STARTS_ARE_BRIEF})"
+            f" || JobStatus == 1 && ({too_often} || {too_brief})"
         ),
         "job_machine_attrs": "Machine",
         "job_machine_attrs_history_length": str(MACHINES_REMEMBERED),
         # The schedd looks at idle jobs about once a minute, and one that is matched again at once would slip by.
-        "requirements": " && ".join([f"!({_STARTED_TOO_OFTEN})", *_avoiding(jobs, settings)]),
+        "requirements": " && ".join([f"!({too_often})", *_avoiding(jobs, settings)]),
     }
     if jobs.time_limit:
         keys["allowed_execute_duration"] = str(jobs.time_limit + STAGING_ALLOWANCE)

@@ -18,6 +18,7 @@ from shim.backends.local.account import Account
 from shim.backends.local.cores import core_count
 from shim.backends.local.queue import LocalQueue, Order, RunnerProgress
 from shim.backends.local.runtimes import runtime_of, with_runtime
+from shim.backends.local.slot import fresh_slot, scratch_directory
 from shim.backends.protocol import Address, Cluster, JobSet, JobView, Phase, SupervisorJob
 from shim.errors import InvalidInputError, SchedulerError
 from shim.formats.keys import RunKeys
@@ -50,9 +51,9 @@ class LocalBackend:
         _refuse_unreachable_paths(needs, account)
         return needs.capped(memory_mib)
 
-    def submit(self, jobs: JobSet) -> None:
-        settings, queue = self._settings, LocalQueue(self._state.jobs(jobs.token))
-        order = Order(
+    def _order(self, jobs: JobSet) -> Order:
+        settings = self._settings
+        return Order(
             jobs=replace(jobs, environment={}),  # the plan carries it
             account=Account.for_jobs(self._state),
             worker_cache=settings.worker_cache,
@@ -60,6 +61,18 @@ class LocalBackend:
             hold_retries=settings.hold_retries,
             hold_backoff=settings.hold_backoff,
         )
+
+    def visit(self, jobs: JobSet, arguments: Sequence[str]) -> int:
+        """Run the first job's `visit_task` in the foreground."""
+        order = self._order(jobs)
+        runtime = runtime_of(jobs.needs, order.account)
+        with scratch_directory(order) as scratch:
+            runtime.prepare(order, scratch, lambda: False)
+            with fresh_slot(order, 0, jobs.needs.memory_steps[0], scratch, arguments) as slot:
+                return runtime.attach(slot)
+
+    def submit(self, jobs: JobSet) -> None:
+        order, queue = self._order(jobs), LocalQueue(self._state.jobs(jobs.token))
         runner = [sys.executable, "-P", "-m", "shim.backends.local.runner", str(self._state.path), jobs.token]
         try:
             with FileLock(queue.directory.lock):
@@ -157,6 +170,8 @@ def _refuse_unreachable_paths(needs: JobRequirements, account: Account) -> None:
             raise InvalidInputError(f"This machine has no {path} to mount. Create it, or mount an s3:// prefix.")
         if needs.runtime == "apptainer" and not account.can("test", "-e", path):
             raise InvalidInputError(f"Jobs run as user {account.uid}, who cannot reach {path}. Move it, or use -i.")
+    if {"osdf", "pelican"} & set(needs.url_schemes) and not shutil.which("pelican"):
+        raise InvalidInputError("This machine needs the pelican client for such an input. Put it on the PATH.")
     if needs.image and needs.image.location.startswith(("osdf://", "pelican://")):
         raise InvalidInputError(
             f"Only a pool can fetch {needs.image.location}. Download it, and give --image its path."

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from shim.backends.local.queue import Order
 from shim.backends.local.runtimes.protocol import Ending, ImageError
+from shim.errors import InvalidInputError
 from shim.formats.states import Cause
-from shim.job.exits import HOPELESS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, explain_exit
+from shim.job.exits import HOPELESS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, Exit, explain_exit
 from shim.task.units import MIB, format_size
 
 
@@ -43,6 +44,8 @@ class Tries:
         if was_killed and self.memory_step + 1 < len(order.jobs.needs.memory_steps):
             self.memory_step += 1
             return Again(f"Ran out of memory. Retrying with {format_size(self.memory_mib * MIB)}.")
+        if ending.code == Exit.CHECKPOINTED:
+            return Again()
         if ending.code in RUN_AGAIN_AT_ONCE and self.reruns < order.jobs.reruns:
             self.reruns += 1
             return Again()
@@ -59,6 +62,8 @@ class Tries:
         said = " ".join(str(error).split()).rstrip(".") + "."
         if isinstance(error, ImageError):
             over = Over(Cause.IMAGE, f"The image cannot be used. {said}")
+        elif isinstance(error, InvalidInputError):
+            over = Over(Cause.INPUT, said)
         else:
             over = Over(Cause.LOST, f"This machine could not run the job. {said}")
         return over if re.search(HOPELESS, said, re.I) else self._later(over)

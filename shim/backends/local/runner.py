@@ -1,6 +1,5 @@
 """The detached process that sees one batch through, in place of a schedd: `python -m ... STATE_DIRECTORY TOKEN`."""
 
-import os
 import signal
 import socket
 import sys
@@ -10,16 +9,15 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from shim.backends.local.cores import TICK_SECONDS, Cores
 from shim.backends.local.policy import Again, Over, Tries
 from shim.backends.local.queue import WAITING, LocalQueue, Order, Queued, RunnerProgress
 from shim.backends.local.runtimes import runtime_of
 from shim.backends.local.runtimes.protocol import Ending, Execution
-from shim.backends.local.slot import fresh_slot
+from shim.backends.local.slot import fresh_slot, scratch_directory
 from shim.backends.protocol import JobView, Phase
-from shim.errors import SchedulerError
+from shim.errors import SchedulerError, ShimError
 from shim.job.directory import StateDirectory
 from shim.job.exits import STAGING_ALLOWANCE
 
@@ -91,7 +89,7 @@ class Runner:
                 execution = self._runtime.start(slot)
                 self._queue.note_queued(job, Queued(self._view(job, Phase.RUNNING, reason), execution.handle))
                 ending = self._supervise(job, execution)
-        except (SchedulerError, OSError) as error:
+        except (ShimError, OSError) as error:
             return tries.after_failed_start(error)
         self._queue.note_stderr(job, ending.stderr)
         return tries.after(ending)
@@ -134,11 +132,8 @@ def main() -> None:
         signal.signal(ignored, signal.SIG_DFL)
     signal.signal(signal.SIGTERM, lambda *_: queue.cancel(None))
     if order := queue.order():
-        # Not /tmp, which is often memory; and not the state directory, which root's jobs may be unable to enter.
-        parent = os.environ.get("TMPDIR") or "/var/tmp"
-        with TemporaryDirectory(prefix=order.scratch_prefix, dir=parent, ignore_cleanup_errors=True) as scratch:
-            Path(scratch).chmod(0o711)
-            Runner(queue, order, Path(scratch)).run()
+        with scratch_directory(order) as scratch:
+            Runner(queue, order, scratch).run()
 
 
 if __name__ == "__main__":

@@ -1,16 +1,21 @@
 """The directory of one execution, filled as HTCondor's starter would fill it."""
 
+import os
 import shutil
 import socket
-from collections.abc import Iterator
+import subprocess
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
+from shim import web
 from shim.backends.local.queue import Order
-from shim.job.directory import BOOTSTRAP
+from shim.errors import InvalidInputError
+from shim.job.directory import BOOTSTRAP, BUSYBOX
 from shim.task.names import TEMPORARY
+from shim.task.urls import WEB, arrival_name
 
 IN_CONTAINER = "/shim-scratch"
 _MACHINE_AD = ".machine.ad"
@@ -30,6 +35,7 @@ class Slot:
     job: int
     memory_mib: int
     path: Path
+    visit: Sequence[str] = ()  # the arguments of the bootstrap's visit_task, for `shim shell`
 
     @property
     def scratch(self) -> Path:
@@ -37,12 +43,16 @@ class Slot:
 
     @property
     def command(self) -> list[str]:
-        return ["/bin/sh", f"./{BOOTSTRAP}", self.order.jobs.plan(self.job), str(self.job)]
+        jobs, script = self.order.jobs, f"./{BOOTSTRAP}"
+        start = [f"./{BUSYBOX}", "sh", script, "--any-shell"] if jobs.busybox else ["/bin/sh", script]
+        plan = jobs.plan(self.job)
+        return [*start, "--visit", plan, *self.visit] if self.visit else [*start, plan, str(self.job)]
 
     def environment(self, scratch: str | Path) -> dict[str, str]:
         """`scratch` is where the job sees that directory. The task's own variables are in the plan."""
-        threads = dict.fromkeys(_THREAD_LIMITS, str(self.order.jobs.needs.cpus))
-        return {"_CONDOR_SCRATCH_DIR": str(scratch), "_CONDOR_MACHINE_AD": f"{scratch}/{_MACHINE_AD}", **threads}
+        more = dict.fromkeys(_THREAD_LIMITS, str(self.order.jobs.needs.cpus))
+        more |= {"TERM": os.environ.get("TERM", "dumb")} if self.visit else {}
+        return {"_CONDOR_SCRATCH_DIR": str(scratch), "_CONDOR_MACHINE_AD": f"{scratch}/{_MACHINE_AD}", **more}
 
     @property
     def binds(self) -> list[Bind]:
@@ -67,8 +77,12 @@ class Slot:
         jobs = self.order.jobs
         self.scratch.mkdir()
         sources = [jobs.directory / name for name in (BOOTSTRAP, jobs.plan(self.job), *jobs.shipped(self.job))]
-        for source in (*sources, *([Path(jobs.s5cmd)] if jobs.s5cmd else [])):
-            shutil.copy(source, self.scratch / source.name)
+        for source in (*sources, *map(Path, filter(None, [jobs.s5cmd, jobs.tools]))):
+            (shutil.copytree if source.is_dir() else shutil.copy)(source, self.scratch / source.name)
+        for url in jobs.urls[self.job] if jobs.urls else ():
+            (web.download if url.startswith(WEB) else _from_pelican)(
+                url.partition("#")[0], self.scratch / arrival_name(url)
+            )
         (self.scratch / _MACHINE_AD).write_text(f'Machine = "{socket.gethostname()}"\nMemory = {self.memory_mib}\n')
         for private in self._private_binds:
             private.source.mkdir()
@@ -84,9 +98,24 @@ class Slot:
                 (point.mkdir if inner.source.is_dir() else point.touch)(exist_ok=True)
 
 
+def _from_pelican(address: str, path: Path) -> None:
+    done = subprocess.run(["pelican", "object", "get", address, path], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise InvalidInputError(f"pelican cannot get {address}: {done.stderr[-500:]}")
+
+
 @contextmanager
-def fresh_slot(order: Order, job: int, memory_mib: int, within: Path) -> Iterator[Slot]:
+def scratch_directory(order: Order) -> Iterator[Path]:
+    """Not in /tmp, which is often memory; and not in the state directory, which root's jobs may be unable to enter."""
+    parent = os.environ.get("TMPDIR") or "/var/tmp"
+    with TemporaryDirectory(prefix=order.scratch_prefix, dir=parent, ignore_cleanup_errors=True) as path:
+        Path(path).chmod(0o711)
+        yield Path(path)
+
+
+@contextmanager
+def fresh_slot(order: Order, job: int, memory_mib: int, within: Path, visit: Sequence[str] = ()) -> Iterator[Slot]:
     with TemporaryDirectory(prefix=f"job-{job}-", dir=within, ignore_cleanup_errors=True) as path:
-        slot = Slot(order, job, memory_mib, Path(path))
+        slot = Slot(order, job, memory_mib, Path(path), visit)
         slot.fill()
         yield slot

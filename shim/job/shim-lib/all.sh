@@ -8,6 +8,7 @@
 . ./download.sh
 . ./worker.sh
 . ./inputs.sh
+. ./urls.sh
 . ./cache.sh
 . ./fuse.sh
 . ./command.sh
@@ -15,3 +16,5 @@
 . ./survey.sh
 . ./outputs.sh
 . ./markers.sh
+. ./checkpoint.sh
+. ./visit.sh

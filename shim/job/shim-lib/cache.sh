@@ -36,7 +36,7 @@ from_cache() {
 # has_no_strays ENTRY LIST. The list's own files are verified by name, so a count is enough.
 has_no_strays() {
     local found listed
-    found=$(find "$1" ! -type d) && listed=$(sift '!/^[dw]/' "$2") && [ "$(count "$found")" -le "$(count "$listed")" ]
+    found=$(find "$1" ! -type d) && listed=$(sift '!/^[dmw]/' "$2") && [ "$(count "$found")" -le "$(count "$listed")" ]
 }
 
 # is_sound NAME LIST DIRECTORY. A file whose ETag proves nothing must be as this very job downloaded it.

@@ -1,30 +1,27 @@
 # shellcheck shell=dash
 # Running the user's command, watching it, and ending every process that it made.
 
-GRACE_SECONDS=10
-
 run_command() {
-    local oom_kills deadline_ms watcher_pid ended_ms program keys=''
-    [ -d "${cwd:-$work}" ] && [ -x "${cwd:-$work}" ] ||
-        fail input "The image has no directory $cwd to start in. Mount one there." || return
-    [ -z "$export_keys" ] || keys=$(print_keys) || crash "export the keys"
-    save "$task/keys" "$keys" "$task/command" "$command"
+    local oom_kills deadline_ms watcher_pid ended_ms program
+    prepare_command || return
     oom_kills=$(count_oom_kills) started=yes
     log "Running the command."
     deadline_ms=$((time_limit > 0 ? now_ms + time_limit * 1000 : 1 << 62))
 
     background watch_command "$deadline_ms"
     watcher_pid=$!
+    [ -z "$checkpoint" ] || { background save_on_timer 2>/dev/null && saver_pid=$!; }
     recall launch.sh
     (
-        tag_process && exec setsid /bin/sh -c "$program" launch.sh "$index" "$task" "$shipped/$secrets" "${cwd:-$work}" \
-            </dev/null >"$task/out" 2>"$task/err" 5>&- 6<&- 9>&-
+        tag_process && exec setsid "$shell" -c "$program" launch.sh "$index" "$task" "$shipped/$secrets" "${cwd:-$work}" \
+            </dev/null >"$task/out" 2>>"$task/err" 5>&- 6<&- 9>&-
     )
     exit_code=$?
     read_clock
     ended_ms=$now_ms
     # It may be giving the command's other processes their grace. After that, as in `docker run`, nothing goes on.
     dismiss "$watcher_pid"
+    stop_saver
     end_command
     [ -e "$task/launched" ] || crash "start the command"
 
@@ -41,6 +38,14 @@ run_command() {
         fail command "Exited $exit_code."
     fi
     [ -z "$wrapper" ] || is_fuse "$work" || { adopt_stream out && adopt_stream err; } || cannot_write "$task/out"
+}
+
+prepare_command() {
+    local keys=''
+    [ -d "${cwd:-$work}" ] && [ -x "${cwd:-$work}" ] ||
+        fail input "The image has no directory $cwd to start in. Mount one there." || return
+    [ -z "$export_keys" ] || keys=$(print_keys) || crash "export the keys"
+    save "$task/keys" "$keys" "$task/variables" "$variables" "$task/command" "$command"
 }
 
 print_keys() {
@@ -86,7 +91,8 @@ signal_process() {
 # Asks the command's processes to stop, then makes them.
 stop_command() {
     trap '' USR1
-    signal_command TERM && await_command
+    guard_checkpoint 5
+    ! signal_command TERM || ! signal_command CONT || await_command || guard_checkpoint 0
     end_command
 }
 
@@ -94,7 +100,7 @@ stop_command() {
 await_command() {
     local deadline_ms
     read_clock
-    deadline_ms=$((now_ms + GRACE_SECONDS * 1000))
+    deadline_ms=$((now_ms + grace_seconds * 1000))
     while signal_command "${1:-0}"; do
         read_clock
         [ "$now_ms" -lt "$deadline_ms" ] || return

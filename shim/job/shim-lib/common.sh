@@ -13,6 +13,7 @@ EXIT_IMAGE=87
 EXIT_MOUNT=88
 EXIT_CRASHED=89
 EXIT_DISK=90
+EXIT_CHECKPOINTED=91
 
 TAB='	'
 NEWLINE='
@@ -56,6 +57,12 @@ fail() {
 log() {
     read_clock
     printf '[%4ds] %s\n' $(((now_ms - begun_ms) / 1000)) "$1" 2>/dev/null >>"$task/log" || :
+}
+
+# For the user, among the command's own errors.
+warn() {
+    log "Warning: $1"
+    printf 'shim: warning: %s\n' "$1" 2>/dev/null >>"$task/err" || :
 }
 
 # Sets $now_ms, which spares a subshell. Uptime, unlike the date, cannot jump.

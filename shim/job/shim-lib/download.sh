@@ -4,13 +4,14 @@
 # A fetch list has `KIND SIZE ETAG PART URL NAME` lines.
 #   KIND  f a file, x an executable, d an empty directory, t a tar to unpack as the directory that holds it,
 #         w a hint that the prefix URL holds many of the files, which go under NAME
+#         A line `m TIME NAME...` gives those files their time.
 #   PART  what the ETag is a digest of: 0 the whole, N parts of N MiB, - nothing known. With a ? it is a guess.
 #         With m, ETAG is the MD5 that a manifest gives, whatever the store's own is.
 
 # download LIST DIRECTORY [FLAGS]. On failure, $trouble is `changed` if $complaint is the address of such an object.
 download() {
     local wanted hints digests doubts round=0
-    wanted=$(sift '!/^[dw]/' "$1") && hints=$(sift '/^w/ { print $5, $6 }' "$1") || crash "list the inputs"
+    wanted=$(sift '!/^[dmw]/' "$1") && hints=$(sift '/^w/ { print $5, $6 }' "$1") || crash "list the inputs"
     while [ -n "$wanted" ]; do
         pending=$(list_copies "$wanted" "$2") || crash "list the inputs"
         persist download_once "$wanted" "$2" "${3-}" || return
@@ -40,7 +41,7 @@ list_copies() {
 # download_once LIST DIRECTORY FLAGS copies what is pending. Large files are digested as they arrive.
 download_once() {
     local large doomed digester status
-    large=$(sift '$4 + 0 > 0' "$1") || crash "list the inputs"
+    large=$(sift '/^[fxt]/ && $4 + 0 > 0' "$1") || crash "list the inputs"
     save "$task/digests" '' "$task/downloading" ''
     if [ -n "$large" ]; then
         # Whatever has such a name now is not what is about to arrive.
@@ -100,12 +101,12 @@ save_digests() {
 
 # digest_whole LIST DIRECTORY prints `MD5  ./NAME` for the files that are not digested in parts.
 digest_whole() (
-    names=$(sift '!/^[dw]/ && $4 + 0 == 0 { print "./" $6 }' "$1") && cd "$2" && in_batches "$names" md5sum
+    names=$(sift '!/^[dmw]/ && $4 + 0 == 0 { print "./" $6 }' "$1") && cd "$2" && in_batches "$names" md5sum
 )
 
 # digest_large LIST DIRECTORY prints `ETAG  ./NAME` for the others, as the store would compute it.
 digest_large() (
-    names=$(sift '$4 + 0 > 0 { print $2, $4 + 0, "./" $6 }' "$1") && cd "$2" && each "$names" digest_in_parts
+    names=$(sift '/^[fxt]/ && $4 + 0 > 0 { print $2, $4 + 0, "./" $6 }' "$1") && cd "$2" && each "$names" digest_in_parts
 )
 
 # digest_in_parts SIZE PART_MIB FILE: the MD5 of the parts' MD5s. s5cmd renames a file into place once it is whole.

@@ -1,21 +1,23 @@
 # shellcheck shell=dash disable=SC2016 # single quotes hold awk
 # Bringing the inputs to the task.
 #
-# $places has `LIST ROLE SHARING DIRECTORY TARGET SOURCE` lines.
+# $places has `LIST ROLE SHARING DIRECTORY TARGET SOURCE STORE` lines.
 #   LIST     the name of a fetch list in the plan, or - if there is nothing to fetch into DIRECTORY
 #   ROLE     workdir or inputs; or read-only or read-write, for a mount at TARGET
 #   SHARING  who else wants the same list: none, pack or worker
 #   SOURCE   the prefix that may be mounted instead, or -
+#   STORE    the name of another store that holds the objects, or -
 
 fetch_inputs() {
     each "$mounts" clear_scratch || crash "empty a scratch directory"
     [ -d "$work" ] || mkdir -p "$work" || cannot_write "$work"
     [ "$input_bytes" -eq 0 ] || start_heartbeat beat_while_fetching
     each "$places" place || fail input "An input cannot be put in its place."
+    [ -n "$cause" ] || each "$urls" place_url
     stop_heartbeat
     [ -z "$cause" ] || return 0
     ! is_fuse "$work" || each "$input_names" link_input || crash "link the inputs"
-    [ -z "$places$mounts" ] || remember_what_exists
+    [ -z "$places$mounts$urls" ] || remember_what_exists
 }
 
 # clear_scratch KIND PATH empties what an earlier task of the pack left, unless it is a read-only mount that this task
@@ -31,7 +33,7 @@ is_not_kept() {
     [ "$3 $6" != "read-only $1" ] || [ ! -e "$job/kept$1/$2" ]
 }
 
-# place LIST ROLE SHARING DIRECTORY TARGET SOURCE
+# place LIST ROLE SHARING DIRECTORY TARGET SOURCE STORE
 place() {
     local list directory="$4" target="$5"
     case $2 in
@@ -44,12 +46,19 @@ place() {
 
     list=$(read_plan list "$1") || crash "read the plan"
     mkdir -p "$directory" || cannot_write "$directory"
-    from_cache "$1" "$list" "$3" "$directory" || download "$list" "$directory" || fail_download || return
+    bring "$7" "$1" "$list" "$3" "$directory" || fail_download || return
     complaint=$(cd "$directory" && arrange "$list" 2>&1) || {
         case $complaint in *"No space left"*) trouble=full ;; *) trouble=refused ;; esac
         fail_transfer input "An input cannot be unpacked" || return
     }
     [ "$2" != read-only ] || { chmod -R a-w "$target" && mkdir -p "$job/kept$directory/$1"; }
+}
+
+# bring STORE NAME LIST SHARING DIRECTORY
+bring() {
+    # shellcheck disable=SC2034 # the file of keys chooses by it
+    local shim_store="$1"
+    from_cache "$2" "$3" "$4" "$5" || download "$3" "$5"
 }
 
 fail_download() {
@@ -68,10 +77,14 @@ already overwritten $url, which the task also reads. Restore that file if the ta
 arrange() {
     local executables others
     executables=$(sift '/^x/ { print "./" $6 }' "$1") && in_batches "$executables" chmod +x &&
-        others=$(sift '/^[dt]/ { print $1, "./" $6 }' "$1") && each "$others" unpack
+        others=$(sift '/^[dt]/ { print $1, "./" $6 } /^m/' "$1") && each "$others" unpack
 }
 
-# unpack KIND NAME
+# unpack KIND NAME, or unpack m TIME NAME...
 unpack() {
-    if [ "$1" = d ]; then mkdir -p "$2"; else tar -xf "$2" -C "${2%/*}" && rm "$2"; fi
+    case $1 in
+    d) mkdir -p "$2" ;;
+    t) tar -xf "$2" -C "${2%/*}" && rm "$2" ;;
+    m) shift && TZ=UTC0 touch -c -t "$@" ;;
+    esac
 }

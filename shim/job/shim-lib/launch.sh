@@ -1,15 +1,26 @@
 # shellcheck shell=dash source=/dev/null
-# Becomes the user's command. It sets no variable of its own, since the command would inherit it.
+# Becomes the user's command, or the one that is given. It sets no variable of its own, which that would inherit.
 #
-#   launch.sh INDEX TASK_DIRECTORY SECRETS START_DIRECTORY
+#   launch.sh INDEX TASK_DIRECTORY SECRETS START_DIRECTORY [COMMAND...]
 
-# run_script TEXT HAS_PIPE: any command that fails ends it, even in the midst of a pipe.
+# become COMMAND... The BusyBox that was sent along would take its own utility for the image's of the same name.
+become() {
+    local shim_program="$1"
+    shift
+    [ -x /bin/sh ] || shim_program=$(which "$shim_program" || printf %s "$shim_program")
+    exec "$shim_program" "$@"
+}
+
+# run_script TEXT HAS_PIPE [ENTRYPOINT...]: any command that fails ends it, even in the midst of a pipe.
 run_script() {
-    ! command -v bash >/dev/null || exec bash -e -o pipefail -c "$1" script
-    ! /bin/sh -o pipefail -c : 2>/dev/null || exec /bin/sh -e -o pipefail -c "$1" script
-    [ -z "$2" ] || echo "shim: warning: this image has no shell with pipefail, so a failure before the last \
+    local shim_text="$1" shim_has_pipe="$2" shim_shell=/bin/sh
+    shift 2
+    [ -x "$shim_shell" ] || shim_shell='sh'
+    ! command -v bash >/dev/null || become "$@" bash -e -o pipefail -c "$shim_text" script
+    ! "$shim_shell" -o pipefail -c : 2>/dev/null || become "$@" "$shim_shell" -e -o pipefail -c "$shim_text" script
+    [ -z "$shim_has_pipe" ] || echo "shim: warning: this image has no shell with pipefail, so a failure before the last \
 command of a pipe goes unnoticed. Add bash to the image, or write to a file in the place of the pipe." >&2
-    exec /bin/sh -e -c "$1" script
+    become "$@" "$shim_shell" -e -c "$shim_text" script
 }
 
 unset LC_ALL
@@ -17,6 +28,9 @@ unset LC_ALL
 export HOME="$2/home" TMPDIR="$2/tmp" TMP="$2/tmp" TEMP="$2/tmp"
 . "$2/keys"
 . "$3"
+. "$2/variables"
+[ -x /bin/sh ] || export PATH="$PATH:${3%/*}/shim-tools/bin"
 cd "$4" || exit
 : >"$2/launched"
+[ $# -eq 4 ] || { shift 4 && become "$@"; }
 . "$2/command"

@@ -109,7 +109,8 @@ check_ownership() {
 publish() {
     local record note
     [ "$state" = queued ] || decide_state
-    case $cause in '') reason="Every output is stored." ;; command) ;; *) exit_code='' ;; esac
+    [ "$state" != succeeded ] || reason="Every output is stored."
+    case $cause in '' | command) ;; *) exit_code='' ;; esac
     log "Ending as $state."
     save_record
     record=$(print_record_copies) && note=$(print_note_copy) || crash "list its records"

@@ -10,8 +10,12 @@
 # A file is unchanged if its inode and change time are, which no program can set back.
 remember_what_exists() {
     before=$(each "$outputs" survey_if_new 2>&1) || crash "list the inputs"
-    # The file system's clock must tick first, and an old BusyBox shows whole seconds.
-    case $before in *"$NEWLINE-"*.000000000*) nap 1.1 ;; *"$NEWLINE-"*) nap 0.02 ;; *) : ;; esac || crash "wait"
+    case $before in *"$NEWLINE-"*) await_tick "$before" ;; esac
+}
+
+# await_tick LISTING: of the file system's clock, so that a later change shows. An old BusyBox shows whole seconds.
+await_tick() {
+    case $1 in *.000000000*) nap 1.1 ;; *) nap 0.02 ;; esac || crash "wait"
 }
 
 survey_if_new() {

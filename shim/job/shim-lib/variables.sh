@@ -5,6 +5,10 @@
 shipped=$PWD                              # what HTCondor brought
 job=${_CONDOR_SCRATCH_DIR:-$PWD}/shim-job
 task=$job/task
+saves=$task/checkpoint                    # see checkpoint.sh
+tools=$shipped/shim-tools/bin             # for an image that lacks some
+shell=/bin/sh
+[ -x "$shell" ] || shell=$tools/sh
 plan='' work=''
 
 # From the plan, for the whole job
@@ -20,6 +24,7 @@ runtime=''        # docker, apptainer or any; nothing for a task with no image
 staging=''        # fetch, mount or auto
 mounts=''         # see worker.sh
 worker_cache=''   # a directory that outlives jobs
+grace_seconds=10  # that a command has to end in
 cache_limit_kb=0 part_size_mb=0 tries=1 stall_seconds=0 memory_retries=0
 
 # From the plan, for one task
@@ -28,13 +33,16 @@ markers='' quoted_markers='' # the prefix of the markers
 records='' quoted_records='' # the prefix of the executions' records
 workdir_at=''     # where the working directory must appear
 cwd=''            # where the command starts
-command=''        # shell code that exports its variables and becomes it
+variables=''      # shell code that exports the command's
+command=''        # shell code that becomes it
 time_limit=0      # seconds; 0 for none
 retries=0
 export_keys=''    # `yes`, or nothing
 wrapper=''        # `yes` if the command is an engine's wrapper, which writes markers of its own
 places='' input_names='' input_bytes=0 # see inputs.sh
+urls=''           # see urls.sh
 outputs=''        # see survey.sh
+checkpoint='' checkpoints='' checkpoint_every=0 # its directory, and its prefix in the store
 kept=''           # addresses that a failure must not overwrite; the work directory's stands for all in it
 replaced=''       # addresses of earlier executions' files, which a success deletes
 
@@ -59,6 +67,6 @@ owner='' owned_ms=0          # whom `.command.begin` named, and when it was last
 command_failures=0 memory_failures=0
 mounted=''                   # `PID PATH` for each FUSE mount
 before=''                    # what the command found in the places whose changes are outputs
-started='' heartbeat_pid='' courier_pid=''
+started='' heartbeat_pid='' courier_pid='' saver_pid=''
 state=queued cause='' reason='' exit_code=''
 begun_ms=0 phase='' phase_began_ms=0 fetch_ms=0 run_ms=0 upload_ms=0 disk_kb=0

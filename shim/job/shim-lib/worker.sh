@@ -6,7 +6,7 @@
 # prepare_job JOB
 prepare_job() {
     local settings learnt uuid
-    require awk cat chmod cp date dd du find head ln ls md5sum mkdir mkfifo mv readlink rm setsid sleep stat touch tr
+    equip
     mkdir -m 700 "$job" && mkfifo "$job/status" || cannot_write "$job"
     # shellcheck disable=SC2094 # a FIFO cannot be opened for reading until it has a writer
     exec 7<>"$job/status" 8<"$job/status" 7>&-
@@ -15,7 +15,8 @@ prepare_job() {
     tag=$((0x${uuid%%-*} % 1000000000 + 1000000000)) secrets=shim-secrets
     [ ! -e "$secrets-$1" ] || secrets=$secrets-$1
     [ -x "$s5cmd" ] || chmod +x "$s5cmd" || give_up "$EXIT_MOUNT" "The worker has no s5cmd at $s5cmd."
-    check_abilities
+    [ -n "$(tag_process && list_tagged)" ] || give_up "$EXIT_IMAGE" "The image's shell has no limit on file locks in its ulimit."
+    name_user
     check_container
     each "$mounts" check_mount
     choose_staging
@@ -26,21 +27,36 @@ prepare_job() {
         tag=$tag job_pid=$$ secrets=$secrets staging=$staging proxy=$proxy worker_cache=$worker_cache$NEWLINE"
 }
 
-require() {
-    local utility missing=''
-    for utility; do
-        command -v "$utility" >/dev/null || missing="$missing $utility"
-    done
-    [ -z "$missing" ] || give_up "$EXIT_IMAGE" "The image lacks:$missing. Add them to it, or add BusyBox."
+# The utilities that were sent along are for the bootstrap alone, and only if the image's own will not do.
+equip() {
+    local lack
+    lack=$(list_lacks tar)
+    [ -n "$lack" ] || return 0
+    if [ -f busybox ]; then
+        ./busybox mkdir -p "$tools" && "$shipped/busybox" --install -s "$tools" || cannot_write "$tools"
+    fi
+    PATH=$tools:$PATH
+    lack=$(list_lacks)
+    [ -z "$lack" ] || give_up "$EXIT_IMAGE" "The image lacks:$lack. Add them to it, or set SHIM_BUSYBOX to a static BusyBox."
 }
 
-# A BusyBox can be built with the name of a utility and without these options.
-check_abilities() {
-    local lack=''
-    [ "$(find /proc/self -prune -print0 | tr '\0' .)" = /proc/self. ] || lack="find -print0"
-    [ "$(stat -L -c %F "$job")" = directory ] || lack="stat -c"
-    [ -n "$(tag_process && list_tagged)" ] || lack="limit on file locks in its shell's ulimit"
-    [ -z "$lack" ] || give_up "$EXIT_IMAGE" "The image has no $lack. Add a complete BusyBox to it."
+# list_lacks [UTILITY]... A BusyBox can be built with the name of a utility and without its options.
+list_lacks() {
+    local utility
+    for utility in awk cat chmod cp date dd du find head ln ls md5sum mkdir mkfifo mv readlink rm setsid sleep stat touch tr "$@"; do
+        command -v "$utility" >/dev/null || printf ' %s' "$utility"
+    done
+    [ -x "$shell" ] || printf ' sh'
+    ! command -v find >/dev/null || [ "$(find /proc/self -prune -print0 | tr '\0' .)" = /proc/self. ] || printf ' find -print0'
+    ! command -v stat >/dev/null || [ "$(stat -L -c %F /)" = directory ] || printf ' stat -c'
+} 2>/dev/null
+
+# Under Docker the job's user is in no passwd file, and programs that ask for its name would fail.
+name_user() {
+    local name
+    name=$(id -un 2>/dev/null) && case $name in *[!A-Za-z0-9._-]*) false ;; esac || name=condor-shim
+    echo "export USER=\"\${USER:-$name}\" LOGNAME=\"\${LOGNAME:-\${USER:-$name}}\"" >>"${job%/*}/shim-environment" ||
+        cannot_write "$job"
 }
 
 # A worker that does not take the job for Apptainer's would run the command on its own system, and say nothing.
@@ -85,7 +101,13 @@ check_mount() {
     site) [ -e "$2" ] ;;
     read-write) [ -e "$2" ] && options_below "$2" >/dev/null ;;
     read-only) [ -e "$2" ] && found=$(options_below "$2") && [ "${found%%,*}" = ro ] ;;
-    esac || give_up "$EXIT_MOUNT" \
+    esac && return
+    found=$2
+    while found=${found%/*} && [ -n "$found" ]; do
+        [ ! -d "$found" ] || [ -x "$found" ] ||
+            give_up "$EXIT_IMAGE" "The image's $found is closed to the job's user, who is not root. Mount $2 elsewhere."
+    done
+    give_up "$EXIT_MOUNT" \
         "This worker did not provide $2 as a $1 mount. Run \`shim doctor\`, or bring the data with -i."
 }
 

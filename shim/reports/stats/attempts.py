@@ -31,6 +31,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     EVICTED = "evicted"
     CANCELLED = "cancelled"
+    CHECKPOINTED = "checkpointed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +146,7 @@ def attempts_of(submitted: SubmittedTask, records: Mapping[str, Record]) -> list
 def _outcome(note: Note) -> Outcome:
     if note.state is not State.QUEUED:
         return Outcome(note.state)
-    return Outcome.FAILED if note.cause else Outcome.EVICTED
+    return Outcome.FAILED if note.cause else Outcome.CHECKPOINTED if note.exit_code else Outcome.EVICTED
 
 
 def _measured(attempt: Attempt, record: Record, waiting_since: float) -> Attempt:

@@ -13,7 +13,7 @@ from pathlib import Path
 from shim import conda
 from shim.backends.local.account import Account
 from shim.backends.local.queue import Order
-from shim.backends.local.runtimes.process import SYSTEM_PATH, Process, kill_tree
+from shim.backends.local.runtimes.process import SYSTEM_PATH, Process, in_foreground, kill_tree
 from shim.backends.local.runtimes.protocol import ImageError
 from shim.backends.local.slot import IN_CONTAINER, Bind, Slot
 from shim.errors import SchedulerError, ShimError
@@ -103,6 +103,13 @@ class Apptainer:
             pull.terminate()
 
     def start(self, slot: Slot) -> Process:
+        return Process(slot, *self._command_and_environment(slot))
+
+    def attach(self, slot: Slot) -> int:
+        command, environment = self._command_and_environment(slot)
+        return in_foreground(command, cwd=slot.scratch, env=environment, **self._account.popen_options)
+
+    def _command_and_environment(self, slot: Slot) -> tuple[list[str], dict[str, str]]:
         binds = slot.binds + ([Bind(Path(FUSE), FUSE)] if slot.order.wants_fuse and self._has_fuse else [])
         command = [
             *(str(self._program), "--silent", "exec", "--containall", "--no-privs", "--no-eval"),
@@ -115,7 +122,7 @@ class Apptainer:
             *slot.command,
         ]
         own_files = dict.fromkeys(["APPTAINER_TMPDIR", "APPTAINER_CACHEDIR", "APPTAINER_CONFIGDIR"], str(slot.path))
-        return Process(slot, command, {"PATH": self._search_path, **own_files})
+        return command, {"PATH": self._search_path, **own_files}
 
     def kill(self, handle: str) -> None:
         kill_tree(handle)

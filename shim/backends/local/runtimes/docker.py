@@ -1,10 +1,12 @@
 """Jobs under a Docker engine, with the flags that HTCondor's starter would give them."""
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound
@@ -12,6 +14,7 @@ from docker.models.containers import Container
 from docker.types import DeviceRequest, LogConfig, Mount
 
 from shim.backends.local.queue import Order
+from shim.backends.local.runtimes.process import in_foreground
 from shim.backends.local.runtimes.protocol import Ending, ImageError
 from shim.backends.local.slot import IN_CONTAINER, Slot
 from shim.errors import SchedulerError
@@ -89,12 +92,32 @@ class Docker:
                     return
 
     def start(self, slot: Slot) -> Running:
+        with _asking():
+            container = self._create(slot)
+            try:
+                container.start()
+            except APIError:
+                container.remove(force=True, v=True)
+                raise
+        return Running(container)
+
+    def attach(self, slot: Slot) -> int:
+        """Through Docker's own command, since its library handles no terminal."""
+        if not shutil.which("docker"):
+            raise SchedulerError("This needs the docker command. Put it on the PATH, or set SHIM_RUNTIME=apptainer.")
+        container = self._create(slot, stdin_open=True, tty=os.isatty(0) and os.isatty(1))
+        try:
+            return in_foreground(["docker", "start", "--attach", "--interactive", str(container.id)])
+        finally:
+            self.kill(str(container.id))
+
+    def _create(self, slot: Slot, **manner: Any) -> Container:
         jobs, account = slot.order.jobs, slot.order.account
         # Only the machine's own network can reach a store on loopback.
         network = _site_key(jobs.needs, "docker_network_type") or ("host" if jobs.store_is_loopback else None)
         gpus = [DeviceRequest(count=jobs.needs.gpus, capabilities=[["gpu"]])] if jobs.needs.gpus else None
         with _asking():
-            container = self._client.containers.create(
+            return self._client.containers.create(
                 self._image,
                 entrypoint=slot.command,
                 working_dir=IN_CONTAINER,
@@ -112,13 +135,8 @@ class Docker:
                 network_mode=None if network == "nat" else network,
                 log_config=LogConfig(type=LogConfig.types.JSON),  # the engine's default may not be readable
                 labels={LABEL: f"{jobs.token}.{slot.job}"},
+                **manner,
             )
-            try:
-                container.start()
-            except APIError:
-                container.remove(force=True, v=True)
-                raise
-        return Running(container)
 
     def kill(self, handle: str) -> None:
         with _asking(), suppress(APIError):  # it is gone, or going

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import Any
 
 import psutil
 
@@ -44,6 +45,14 @@ class Process:
         self._child.terminate()
 
 
+def in_foreground(command: Sequence[str], **options: Any) -> int:
+    with subprocess.Popen(command, **options) as child:
+        while True:
+            with suppress(KeyboardInterrupt):  # it is the child's to answer
+                status = child.wait()
+                return status if status >= 0 else 128 - status
+
+
 def _handle(process: psutil.Process) -> str:
     """A process id is used again, but not with the same start time. Time since boot outlasts a reset clock."""
     return f"{process.pid}@{process.create_time() - psutil.boot_time():.2f}"
@@ -68,6 +77,10 @@ class NoContainer:
 
     def start(self, slot: Slot) -> Process:
         return Process(slot, slot.command, {"PATH": SYSTEM_PATH, **slot.environment(slot.scratch)})
+
+    def attach(self, slot: Slot) -> int:
+        environment = {"PATH": SYSTEM_PATH, **slot.environment(slot.scratch)}
+        return in_foreground(slot.command, cwd=slot.scratch, env=environment, **slot.order.account.popen_options)
 
     def kill(self, handle: str) -> None:
         kill_tree(handle)

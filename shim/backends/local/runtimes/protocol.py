@@ -44,3 +44,6 @@ class Runtime(Protocol):
 
     def kill(self, handle: str) -> None:
         """End an execution and all that it started, if it is still there."""
+
+    def attach(self, slot: Slot) -> int:
+        """Run it on this process's own stdin, stdout and stderr. Returns its exit status."""
