@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import click
 
-from benchmarks import bulk, scheduling, transfers
+from benchmarks import bulk, pipelines, python, scheduling, transfers
 from benchmarks.bench import export, own_sandbox, using
 
 MEASUREMENTS = {
     measure.__name__: measure
     for measure in (
         scheduling.planning,  # first, since a child's peak memory starts at that of this process
+        pipelines.planning_steps,
         scheduling.no_ops,
         transfers.staging,
         transfers.caching,
@@ -21,6 +22,10 @@ MEASUREMENTS = {
         bulk.cancelling,
         bulk.fetching,
         bulk.rerunning,
+        pipelines.handing_on,
+        transfers.checkpointing,
+        python.function_calls,
+        python.snakemake_rules,
     )
 }
 

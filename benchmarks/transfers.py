@@ -71,3 +71,38 @@ def caching(bench: Bench) -> Iterator[Row]:
         output(*words, AWS_ENDPOINT_URL=proxy.endpoint, SHIM_WORKER_CACHE=bench.sandbox.volumes["cache"])
     read = sum(request.sent for request in proxy.seen("GET", source.removeprefix("s3:/"))) / MIB
     yield "12 tasks sharing 200 MB, cache on", f"{read:.0f} MB read", "200 MB, one copy", f"{read / 200:.2f} copies"
+
+
+CHANGE_ONE_OF_A_HUNDRED = """
+make() { head -c 10000000 /dev/urandom >"ck/$1"; }
+[ -e ck/1 ] || { for n in $(seq 100); do make $n; done; exit 85; }
+[ -e ck/changed ] || { make 1; touch ck/changed; exit 85; }
+touch done
+"""
+
+
+def checkpointing(bench: Bench) -> Iterator[Row]:
+    task = [
+        "--image",
+        bench.image,
+        "--disk",
+        "4G",
+        "--checkpoint",
+        "ck",
+        "-o",
+        "done",
+        "--script",
+        CHANGE_ONE_OF_A_HUNDRED,
+    ]
+    with Proxy(bench.sandbox.store.endpoint) as proxy:
+        output(*SHIM, "run", "--name", new_name(), *task, AWS_ENDPOINT_URL=proxy.endpoint)
+    first, second = (proxy.requests.index(put) + 1 for put in proxy.seen("PUT", "/generation"))
+    whole, changed = (
+        sum(each.size for each in proxy.requests[start:end]) for start, end in ((0, first), (first, second))
+    )
+    yield (
+        "Save a checkpoint of 100 files of 10 MB, one of them changed",
+        f"{changed / 1e6:.2f} MB sent",
+        f"{whole / 1e6:.0f} MB the first time",
+        f"{changed / whole:.3f} times the bytes",
+    )

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from shim.api import (
         Cause,
         Executor,
+        FunctionExecutor,
         Input,
         InvalidInputError,
         Job,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Cause",
     "Executor",
+    "FunctionExecutor",
     "Input",
     "InvalidInputError",
     "Job",

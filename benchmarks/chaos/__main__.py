@@ -8,18 +8,22 @@ import click
 
 from benchmarks.bench import SHIM, new_name, output, own_sandbox
 from benchmarks.chaos.audit import Audit
+from benchmarks.chaos.pipeline import Pipeline
 from benchmarks.chaos.storm import Storm, fillable_disks
-from benchmarks.chaos.table import Table
+from benchmarks.chaos.table import Checkpoints, Table
 from tests.support.proxy import Proxy
+
+WORK = {"table": Table, "pipeline": Pipeline, "checkpoints": Checkpoints}
 
 
 @click.command()
 @click.option("--seed", default=1, show_default=True)
-@click.option("--tasks", "count", default=300, show_default=True)
+@click.option("--tasks", "count", default=300, show_default=True, help="Or a pipeline's rows.")
+@click.option("--work", "kind", type=click.Choice(list(WORK)), default="table", show_default=True)
 @click.option("--pack", default=1, show_default=True)
 @click.option("--unkind", is_flag=True, help="Add a broken worker, killed workers, full disks and damaged downloads.")
 @click.option("--default-intervals", is_flag=True, help="Negotiate and apply policy once a minute.")
-def main(seed: int, count: int, pack: int, unkind: bool, default_intervals: bool) -> None:
+def main(seed: int, count: int, kind: str, pack: int, unkind: bool, default_intervals: bool) -> None:
     began, chance, name = time.monotonic(), random.Random(seed), new_name()
     os.environ["CHAOS_TOKEN"] = secrets.token_hex(16)
     with (
@@ -27,7 +31,7 @@ def main(seed: int, count: int, pack: int, unkind: bool, default_intervals: bool
         fillable_disks(bench),
         Proxy(bench.sandbox.store.endpoint) as proxy,
     ):
-        work, audit = Table(bench, chance, name, count), Audit(bench, name, os.environ["CHAOS_TOKEN"])
+        work, audit = WORK[kind](bench, chance, name, count), Audit(bench, name, os.environ["CHAOS_TOKEN"])
         flags = ["--name", name, "--image", bench.image, "--pack", str(pack), "--secret", "CHAOS_TOKEN"]
         flags += ["--submit-key", "job_lease_duration=90"]  # a killed worker's jobs would otherwise wait 40 minutes
         storm = Storm(bench, proxy, chance, name, ["run", *flags, *work.words])

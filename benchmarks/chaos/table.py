@@ -12,7 +12,24 @@ from shim.store.client import Store, concurrently
 COMMAND = 'cat in in >out; sleep "$SHIM_ROW_pause"; echo "$SHIM_ROW_name" >>out; exit "$SHIM_ROW_code"'
 
 
+# The same result, after a count that has a wrong total or fails if it ever resumes from a torn checkpoint.
+COUNTING = """
+[ -e ck/in ] || { cp in ck/part; mv ck/part ck/in; }
+n=0 total=0
+[ ! -e ck/state ] || read -r n total <ck/state
+while [ $n -lt 40 ]; do
+    sleep 0.25
+    n=$((n + 1)) total=$((total + n))
+    echo $n $total >ck/state
+    [ $n -ne 20 ] || exit 85
+done
+[ $total -eq 820 ]; cat in ck/in >out; echo "$SHIM_ROW_name" >>out; exit "$SHIM_ROW_code"
+"""
+
+
 class Table:
+    command, flags = COMMAND, ()
+
     def __init__(self, bench: Bench, chance: random.Random, name: str, count: int) -> None:
         self.name, self.directory = name, bench.directory()
         self.inputs = {f"t{n}": chance.randbytes(chance.randrange(1, 200_000)) for n in range(count)}
@@ -27,7 +44,18 @@ class Table:
     @property
     def words(self) -> list[str]:
         table = ["--each", str(self.directory / "tasks.csv")]
-        return [*table, "-i", f"in=s3://data/{self.name}/{{{{name}}}}", "-o", "out", "--", "sh", "-ec", COMMAND]
+        return [
+            *table,
+            "-i",
+            f"in=s3://data/{self.name}/{{{{name}}}}",
+            "-o",
+            "out",
+            *self.flags,
+            "--",
+            "sh",
+            "-ec",
+            self.command,
+        ]
 
     def tasks_left(self, ended: set[str]) -> int:
         """The same command runs the failed tasks again, so the storm ends when every task has had a result."""
@@ -47,3 +75,7 @@ class Table:
 
     def is_right(self, path: Path, task: str) -> bool:
         return path.exists() and path.read_bytes() == self.inputs[task] * 2 + f"{task}\n".encode()
+
+
+class Checkpoints(Table):
+    command, flags = COUNTING, ("--checkpoint", "ck", "--checkpoint-every", "2s")

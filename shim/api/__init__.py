@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shim.api.executor import Executor as Executor
+    from shim.api.functions import FunctionExecutor as FunctionExecutor
     from shim.api.job import (
         Job as Job,
         Result as Result,
@@ -61,6 +62,7 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "shim.api.executor": "Executor",
+    "shim.api.functions": "FunctionExecutor",
     "shim.api.job": "Job Result TaskFailedError as_completed",
     "shim.api.run": "Run Statistics activities collected explain_idle has_waiting_tasks is_supervised shown",
     "shim.api.launch": "launched rehearsed supervise_engine",

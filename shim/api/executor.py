@@ -27,7 +27,10 @@ from shim.track.cancel import stop_without_store
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-_NOT_A_TASK = "An Executor runs commands, and was given a {}. Give it shim.Task(image=..., command=...)."
+_NOT_A_TASK = (
+    "An Executor runs commands, and was given a {}. Give it shim.Task(image=..., command=...), "
+    "or use a FunctionExecutor."
+)
 
 
 class Executor:

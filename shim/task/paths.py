@@ -38,7 +38,7 @@ def _source(source: str) -> str:
 
 
 class Input(Frozen):
-    """A file or directory, local, in S3, at a URL or another task's, placed in the working directory: `[NAME=]SOURCE`."""
+    """What is placed in the working directory, from this machine, S3, a URL or another task: `[NAME=]SOURCE`."""
 
     source: Annotated[str, AfterValidator(_source)]
     name: Annotated[str, AfterValidator(names.relative_path)]

@@ -24,6 +24,7 @@ from shim.sandbox import Options, engine, host, images, pool
 from shim.sandbox.model import S3Server
 from shim.sandbox.services import Service, answers
 from tests.support.needs import needed, unavailable
+from tests.support.python_image import python_image
 
 REPOSITORY = Path(__file__).parents[2]
 WORKER_PACKAGES = (REPOSITORY / "images/worker/packages.txt").read_text().split()
@@ -155,6 +156,11 @@ def busybox_variant(sandbox, docker_image):
         return images.push(sandbox.directory / "busybox", f"variant:{tag}", sandbox.engine, instructions)
 
     return build
+
+
+@pytest.fixture(scope="session")
+def job_image(sandbox, docker_image):
+    return python_image(sandbox)
 
 
 # Stores

@@ -2,7 +2,6 @@
 
 import gzip
 import hashlib
-import inspect
 import json
 import os
 import re
@@ -11,82 +10,15 @@ import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 import time
-from importlib import metadata
-from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
+from snakemake.common import tests as snakemakes_own
+from snakemake.settings.types import RemoteExecutionSettings
 
+from shim.engines.snakemake.settings import ExecutorSettings
 from shim.sandbox import host, images
-
-EXAMPLE = Path(__file__).parents[2] / "examples" / "snakemake"
-
-
-# The job image: BusyBox, with this machine's bash, this Python and its Snakemake. Nothing is downloaded.
-
-
-def distributions(*names):
-    """These, and all that they require."""
-    found, wanted = {}, list(names)
-    while wanted:
-        distribution = metadata.distribution(wanted.pop())
-        if found.setdefault(distribution.name, distribution) is distribution:
-            needs = map(Requirement, distribution.requires or ())
-            wanted += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
-    return list(found.values())
-
-
-def write_job_tree(tree, packages):
-    def place(path):
-        target = tree / Path(path).relative_to("/")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        return target
-
-    images.write_busybox_tree(tree)
-    python, stdlib = Path(sys.executable).resolve(), sysconfig.get_path("stdlib")
-    unused = shutil.ignore_patterns("site-packages", "test", "tests", "config-*", "idlelib", "*.opt-?.pyc")
-    shutil.copytree(stdlib, place(stdlib), ignore=unused, ignore_dangling_symlinks=True)
-    shutil.copy(python, place(python))
-    (tree / "bin/python").symlink_to(python)
-    (tree / "bin/bash").unlink(missing_ok=True)
-    shutil.copy(shutil.which("bash"), tree / "bin/bash")
-
-    (tree / "packages").mkdir()
-    for package in packages:
-        for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
-            source, target = Path(package.locate_file(name)), tree / "packages" / name
-            if source.is_dir():
-                shutil.copytree(source, target, ignore=unused, dirs_exist_ok=True)
-            else:
-                shutil.copy2(source, target)
-
-    programs = [python, tree / "bin/bash", *tree.rglob("*.so")]
-    linked = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
-    for library in set(re.findall(r"(/\S+) \(0x", linked)):
-        if not library.startswith(str(tree)):
-            shutil.copy(library, place(os.path.normpath(library)))
-    # A dry run leaves the bytecode that every job would otherwise compile afresh.
-    dry_run = ("-m", "snakemake", "--dry-run", "--workflow-profile", "none", "--snakefile", EXAMPLE / "Snakefile")
-    host.run(sys.executable, *dry_run, env={"PYTHONPATH": f"{tree}/packages", "PYTHONDONTWRITEBYTECODE": ""}, cwd=tree)
-    host.run("chmod", "-R", "a+rX", tree)
-
-
-@pytest.fixture(scope="session")
-def job_image(sandbox, docker_image):
-    packages = distributions("snakemake", "snakemake-storage-plugin-s3")
-    versions = sorted(f"{each.name}=={each.version}" for each in packages)
-    contents = [sys.version, sys.base_prefix, inspect.getsource(write_job_tree), versions]
-    name = f"snakemake:{hashlib.sha256(repr(contents).encode()).hexdigest()[:12]}"
-    home = host.cache_directory() / "images" / name.replace(":", "-")
-    with host.unless_cached(home) as missing:
-        if missing:
-            write_job_tree(home / "tree", packages)
-    with host.unless_cached(sandbox.directory / "registry" / name) as missing:
-        if missing:
-            images.push(home / "tree", name, sandbox.engine, ["ENV PYTHONPATH=/packages"])
-    return f"{sandbox.engine.registry}/{name}"
+from tests.support.python_image import EXAMPLE
 
 
 class Workflow:
@@ -121,7 +53,7 @@ class Workflow:
         finally:
             process.kill()
         print(printed)
-        return process.returncode, printed, re.search(r"shim status ([\w-]+)", printed)[1]
+        return process.returncode, printed, "".join(re.findall(r"shim status ([\w-]+)", printed)[:1])
 
     def objects(self, prefix=""):
         listed = self.s3.list_objects_v2(Bucket=self.bucket, Prefix=prefix).get("Contents", ())
@@ -247,3 +179,137 @@ def test_an_interrupt_cancels_the_jobs(workflow, cli):
     assert states(cli, run) == {"nap": "cancelled"}
     (job,) = ads(workflow.bucket, run).values()
     assert "JobStatus = 3" in job.splitlines()
+
+
+OWN_IMAGES = """
+container: config["image"]
+SAMPLES = ["S01", "S02"]
+
+rule all:
+    input: "mapped.txt", "noisy.txt"
+
+rule index:
+    input: local("g.fa")
+    output: directory("index")
+    shell: "mkdir {output} && cp {input} {output} && bwa index {output}/g.fa"
+
+rule bwa_map:
+    input: "index", local("reads/{sample}.fq.gz")
+    output: temp("mapped/{sample}.bam")
+    log: "logs/{sample}.log"
+    threads: 2
+    shell: "bwa mem -t {threads} {input[0]}/g.fa {input[1]} 2>{log} | samtools view -b - >{output}"
+
+rule samtools_sort:
+    input: "mapped/{sample}.bam"
+    output: "sorted/{sample}.bam", "sorted/{sample}.bam.bai"
+    shell: "samtools sort -O bam {input} >{output[0]}; samtools index {output[0]}"
+
+rule count:
+    input: expand("sorted/{sample}.bam", sample=SAMPLES)
+    output: "mapped.txt", touch("done")
+    shell: "! command -v python python3 && for bam in {input}; do sh scripts/count.sh $bam; done >{output[0]}"
+
+rule noisy:
+    output: "noisy.txt"
+    log: "noisy.log"
+    shell: "echo part >{output}; bwa mem absent absent 2>{log} | cat"
+"""
+
+
+def test_shell_rules_run_in_their_own_image_which_has_no_python(workflow, sandbox):
+    workflow.write(OWN_IMAGES)
+    (workflow.directory / "scripts").mkdir()
+    (workflow.directory / "scripts/count.sh").write_text('samtools view -c -F 4 "$1"')
+    for words in ([sys.executable, EXAMPLE.parent / "align/make_data.py"], ["git", "init"], ["git", "add", "scripts"]):
+        host.run(*words, cwd=workflow.directory)
+    workflow.s3.put_object(Bucket=workflow.bucket, Key="files/index/stale", Body=b"")
+    image = f"image=docker://{images.with_packages(sandbox, ['bwa', 'samtools'])}"
+    code, printed, _ = workflow.run("--sdm", "apptainer", "--forceall", "--config", image)
+    stored = workflow.objects("files/")
+    assert (code, stored["mapped.txt"], "done" in stored, "noisy.txt" in stored) == (1, b"100\n200\n", True, False)
+    assert (b"Real time" in stored["logs/S01.log"], "index/stale" in stored) == (True, False)
+    assert re.search(r"Error in rule noisy:(.*\n)+ +\| .*fail to locate the index", printed)
+
+
+CHECKPOINT = """
+rule all:
+    input: "summary.txt"
+
+checkpoint split:
+    output: directory("parts")
+    container: config["image"]
+    shell: "mkdir {output}; echo a >{output}/a.txt; echo b >{output}/b.txt"
+
+def parts(wildcards):
+    found = glob_wildcards(os.path.join(checkpoints.split.get().output[0], "{p}.txt"))
+    return expand("parts/{p}.txt", p=sorted(found.p))
+
+rule summary:
+    input: parts
+    output: "summary.txt"
+    shell: "cat {input} /dev/null >{output}"
+"""
+
+
+def test_a_checkpoints_directory_is_seen_by_the_launcher_and_by_the_job(workflow):
+    workflow.write(CHECKPOINT)
+    flags = ("--sdm", "apptainer", "--config", f"image=docker://{workflow.image}")
+    assert (workflow.run(*flags)[0], workflow.read("files/summary.txt")) == (0, b"a\nb\n")
+    workflow.s3.delete_object(Bucket=workflow.bucket, Key="files/summary.txt")
+    shutil.rmtree(workflow.directory / ".snakemake")
+    code, printed, _ = workflow.run(*flags)
+    assert (code, "run the same command again" in printed, "summary.txt" in workflow.objects("files/")) == (
+        1,
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize(
+    ("rules", "words"),
+    [
+        ('rule b:\n input: "a"\n output: "b"\n shell: "cat"\nrule a:\n output: pipe("a")\n shell: "true"', "pipe()"),
+        ('rule a:\n output: "a"\n container: "docker://127.0.0.1:9/a"\n script: "Snakefile.py"', "not a `shell:` rule"),
+        ('rule a:\n output: "a"\n threads: 999\n shell: "true"', "Lower the rule's `threads`"),
+    ],
+    ids=["pipe", "script", "threads"],
+)
+def test_what_cannot_work_is_refused_before_anything_runs(workflow, rules, words):
+    workflow.write(rules)
+    (workflow.directory / "Snakefile.py").touch()
+    code, printed, _ = workflow.run("--sdm", "apptainer")
+    assert (code, words in printed, workflow.objects("runs/")) == (1, True, {})
+
+
+class TestSnakemakesOwn(snakemakes_own.TestWorkflowsBase):
+    __test__ = True
+
+    @pytest.fixture(autouse=True)
+    def _places(self, workflow, monkeypatch):
+        self.workflow = workflow
+        monkeypatch.chdir(workflow.directory)
+
+    def get_executor(self):
+        return "shim"
+
+    def get_executor_settings(self):
+        return ExecutorSettings()
+
+    def get_default_storage_provider(self):
+        return "s3"
+
+    def get_default_storage_prefix(self):
+        return f"s3://{self.workflow.bucket}/files"
+
+    def get_default_storage_provider_settings(self):
+        return None
+
+    def get_assume_shared_fs(self):
+        return False
+
+    def get_remote_execution_settings(self):
+        return RemoteExecutionSettings(seconds_between_status_checks=1, container_image=self.workflow.image)
+
+    def cleanup_test(self):
+        assert "test3.out" in self.workflow.objects("files/")

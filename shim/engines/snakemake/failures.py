@@ -4,8 +4,10 @@ import re
 import shlex
 import textwrap
 from collections.abc import Iterable
+from pathlib import Path
 
 import shim
+from shim.engines.wording import reworded
 
 LINES_SHOWN = 25
 COMMAND_NOT_FOUND = 127
@@ -25,10 +27,28 @@ _CHATTER = re.compile(
 )
 
 
-def explain(status: "shim.Status", stderr: str, logs: Iterable[tuple[str, str]]) -> str:
+_WORDS = {
+    "Lower --cpus": "Lower the rule's `threads`, or give --max-threads",
+    "--memory": "the resource mem_mb",
+    "--disk": "the resource disk_mb",
+    "--gpus": "the resource gpu",
+    "--time": "the resource runtime",
+    "--image": "--container-image",
+}
+
+
+def in_snakemakes_words(message: object) -> str:
+    return reworded(message, _WORDS)
+
+
+def explain(status: "shim.Status", stderr: str, logs: Iterable[tuple[str, str]], *, is_plain: bool = False) -> str:
     where = f" on {status.host}" if status.host else ""
-    lines = [f"{status.address} {status.state}{where}. {status.reason or ''}"]
-    if status.exit_code == COMMAND_NOT_FOUND:
+    reason = f"Exited {status.exit_code}." if status.exit_code else status.reason or ""
+    lines = [f"{status.address} {status.state}{where}. {in_snakemakes_words(reason)}"]
+    for name in dict.fromkeys(re.findall(r"No such file or directory: '([^/'][^']{0,200})'", stderr)):
+        if Path(name).exists():
+            lines.append(f"{name} is on this machine alone. Jobs are sent the files that git tracks, so `git add` it.")
+    if status.exit_code == COMMAND_NOT_FOUND and not is_plain:
         lines.append("The job's image needs `python`, with Snakemake and its storage plugin.")
     elif status.cause is shim.Cause.COMMAND:  # after any other end, a log file would be an earlier job's
         for address, text in logs:

@@ -1,9 +1,58 @@
 """What the launcher needs of a finished job's files in Snakemake's storage."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 LARGEST_LOG_BYTES = 16 * 2**20
+
+
+def is_flagged(file: Any, flag: str) -> bool:
+    return bool(getattr(file, "flags", {}).get(flag))
+
+
+class Storage:
+    """Those of Snakemake's files that are in the shim's own store."""
+
+    def __init__(self, s3: Any) -> None:
+        self._s3 = s3
+
+    def address(self, file: Any) -> str | None:
+        stored = file.storage_object if file.is_storage else None
+        client = getattr(stored and stored.provider, "s3c", None)
+        is_ours = client and client.meta.client.meta.endpoint_url.rstrip("/") == self._s3.meta.endpoint_url
+        return f"s3://{stored.bucket}/{stored.key}" if stored and is_ours else None
+
+    def remove_earlier_files(self, job: Any, written: Collection[str]) -> None:
+        """From a plain task's directories, once it has succeeded."""
+        for stored in (file.storage_object for file in job.output if is_flagged(file, "directory")):
+            for found in list(stored.get_subkeys()):
+                if f"s3://{stored.bucket}/{found.key}" not in written:
+                    found.delete()
+
+    def publish_logs(self, job: Any, outputs: Collection[dict[str, Any]]) -> None:
+        """Those of a plain task that failed, whose files the shim keeps in its work directory."""
+        kept = {each["name"]: each["url"] for each in outputs}
+        for file in (file for file in job.log if file in kept):
+            bucket, key = kept[file].removeprefix("s3://").split("/", 1)
+            self._s3.copy({"Bucket": bucket, "Key": key}, file.storage_object.bucket, file.storage_object.key)
+
+
+def checkpoint_directories(workflow: Any) -> list[Any]:
+    """Those that are complete. An input function lists them on the disk of whichever Snakemake calls it."""
+    created = list(workflow.checkpoints.created_output or ())
+    return [file for file in created if file.is_storage and is_flagged(file, "directory")]
+
+
+def mirror(directory: Any) -> bool:
+    """Put a stored directory on the launcher's disk. Returns whether any name there was missing or stray."""
+    stored = directory.storage_object
+    home, stored._is_dir = Path(stored.local_path()), None
+    before = {path for path in home.rglob("*") if path.is_file()}
+    shutil.rmtree(home, ignore_errors=True)
+    stored.retrieve_object()
+    return before != {path for path in home.rglob("*") if path.is_file()}
 
 
 def forget_what_was_absent(dag: Any, job: Any) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import shim
@@ -17,21 +17,24 @@ _SHORTEST_KEY = 8
 _LONGEST_LABEL = 100
 
 
-def task_of(job: Any, command: str, image: str, variables: Mapping[str, str]) -> "shim.Task":
+def nested_fields(job: Any, command: str, image: str, inputs: "Sequence[shim.Input]") -> dict[str, Any]:
+    """For a job that runs Snakemake again, which moves its own files."""
+    image = job.resources.get("container_image") or image
+    return {"image": image, "command": command, "inputs": inputs, "export_credentials": True, "outputs": [NO_OUTPUTS]}
+
+
+def task_of(job: Any, fields: Mapping[str, Any], variables: Mapping[str, str]) -> "shim.Task":
     """`variables` are those that Snakemake wants passed on. Their names do not tell which are secret, so all are."""
-    _refuse_keys_in(command, variables)
+    _refuse_keys_in(fields.get("command") or fields["script"], variables)
     resources = {name: value for name, value in job.resources.items() if value is not None}
     secrets = {name: value for name, value in variables.items() if name not in _ADDRESSES}
     addresses = {name: value for name, value in variables.items() if name in _ADDRESSES}
     return shim.Task(
         name=_name(job),
-        image=resources.get("container_image", image),
-        command=command,
+        **fields,
         env={**addresses, "SHIM_STEP": job.name},
         secrets=list(secrets),
         secret_env=secrets,
-        export_credentials=True,
-        outputs=[NO_OUTPUTS],
         cpus=max(1, job.threads),
         gpus=resources.get("gpu", resources.get("gpus", 0)),
         memory=_with_unit(resources.get("mem_mb"), "M"),

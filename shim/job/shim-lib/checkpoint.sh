@@ -149,7 +149,9 @@ pause_between_writes() {
 # Prints the files that its processes have open for writing. The link of such a descriptor is itself writable.
 pause_command() {
     local processes paused=none
-    until processes=$(list_tagged) && processes=$(sift '{ print $1 }' "$processes") || return; [ "$processes" = "$paused" ]; do
+    while :; do
+        processes=$(list_tagged) && processes=$(sift '{ print $1 }' "$processes") || return
+        [ "$processes" != "$paused" ] || break
         each "$processes" signal_process STOP
         paused=$processes
     done

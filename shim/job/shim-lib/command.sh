@@ -70,11 +70,14 @@ tag_process() {
     ulimit -S -x "$tag" 2>/dev/null || ulimit -S -w "$tag"
 }
 
-# Prints the `PID RESIDENT_KB PEAK_KB` of each, and ends its subshell.
+# Prints the `PID RESIDENT_KB PEAK_KB` of each, in a subshell. mawk dies if any process ends while it is being read.
 list_tagged() {
     set +f
     recall processes.awk
-    exec awk -v tag="$tag" "$program" /proc/[0-9]*
+    for _ in 1 2 3 4; do
+        awk -v tag="$tag" "$program" /proc/[0-9]* 2>/dev/null && return
+    done
+    return 1
 }
 
 # signal_command SIGNAL fails if it is sure that no process is left.

@@ -11,6 +11,7 @@ BEGIN {
         status = ARGV[at] "/status"
         # A first thread that has ended shows as a zombie while the others run on.
         if (field(status, "^State:", 2) == "Z" && field(status, "^Threads:", 2) <= 1) continue
-        printf "%s\t%d\t%d\n", substr(ARGV[at], 7), field(status, "^VmRSS:", 2), field(status, "^VmHWM:", 2)
+        all = all sprintf("%s\t%d\t%d\n", substr(ARGV[at], 7), field(status, "^VmRSS:", 2), field(status, "^VmHWM:", 2))
     }
+    printf "%s", all
 }

@@ -1,0 +1,1 @@
+"""Python calls as tasks; see docs/functions.md."""

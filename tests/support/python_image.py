@@ -1,0 +1,80 @@
+"""An image of BusyBox with this machine's bash, this Python, and its Snakemake and Dask. Nothing is downloaded."""
+
+import hashlib
+import inspect
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from shim.sandbox import host, images
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "snakemake"
+
+
+def distributions(*names):
+    """These, and all that they require."""
+    found, wanted = {}, list(names)
+    while wanted:
+        distribution = metadata.distribution(wanted.pop())
+        if found.setdefault(distribution.name, distribution) is distribution:
+            needs = map(Requirement, distribution.requires or ())
+            wanted += [need.name for need in needs if not need.marker or need.marker.evaluate({"extra": ""})]
+    return list(found.values())
+
+
+def write_job_tree(tree, packages):
+    def place(path):
+        target = tree / Path(path).relative_to("/")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return target
+
+    images.write_busybox_tree(tree)
+    python, stdlib = Path(sys.executable).resolve(), sysconfig.get_path("stdlib")
+    unused = shutil.ignore_patterns("site-packages", "test", "tests", "config-*", "idlelib", "*.opt-?.pyc")
+    shutil.copytree(stdlib, place(stdlib), ignore=unused, ignore_dangling_symlinks=True)
+    shutil.copy(python, place(python))
+    for name in ("python", "python3"):
+        (tree / "bin" / name).symlink_to(python)
+    (tree / "bin/bash").unlink(missing_ok=True)
+    shutil.copy(shutil.which("bash"), tree / "bin/bash")
+
+    (tree / "packages").mkdir()
+    for package in packages:
+        for name in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            source, target = Path(package.locate_file(name)), tree / "packages" / name
+            if source.is_dir():
+                shutil.copytree(source, target, ignore=unused, dirs_exist_ok=True)
+            else:
+                shutil.copy2(source, target)
+
+    programs = [python, tree / "bin/bash", *tree.rglob("*.so")]
+    linked = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
+    for library in set(re.findall(r"(/\S+) \(0x", linked)):
+        if not library.startswith(str(tree)):
+            shutil.copy(library, place(os.path.normpath(library)))
+    # A dry run leaves the bytecode that every job would otherwise compile afresh.
+    dry_run = ("-m", "snakemake", "--dry-run", "--workflow-profile", "none", "--snakefile", EXAMPLE / "Snakefile")
+    host.run(sys.executable, *dry_run, env={"PYTHONPATH": f"{tree}/packages", "PYTHONDONTWRITEBYTECODE": ""}, cwd=tree)
+    host.run("chmod", "-R", "a+rX", tree)
+
+
+def python_image(sandbox):
+    packages = distributions("snakemake", "snakemake-storage-plugin-s3", "dask")
+    versions = sorted(f"{each.name}=={each.version}" for each in packages)
+    contents = [sys.version, sys.base_prefix, inspect.getsource(write_job_tree), versions]
+    name = f"snakemake:{hashlib.sha256(repr(contents).encode()).hexdigest()[:12]}"
+    home = host.cache_directory() / "images" / name.replace(":", "-")
+    with host.unless_cached(home) as missing:
+        if missing:
+            write_job_tree(home / "tree", packages)
+    with host.unless_cached(sandbox.directory / "registry" / name) as missing:
+        if missing:
+            images.push(home / "tree", name, sandbox.engine, ["ENV PYTHONPATH=/packages"])
+    return f"{sandbox.engine.registry}/{name}"
