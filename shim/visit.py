@@ -40,7 +40,7 @@ def visit(launcher: Launcher, name: str, command: Sequence[str]) -> int:
         line = task.script or shlex.join(batch.planner.image.command_of(task))
         if not command:
             log.info(f"Fetching the inputs of {name}. Nothing that you do here is stored, and `exit` deletes it all.")
-            log.info(f"Type r to run its command, or press the Up key to edit it:\n{line.strip()}")
+            log.info(f"Type r to run its command. In bash, the Up key lets you edit it:\n{line.strip()}")
         try:
             batch.fill_directory(services)
             history = "r" if "\n" in line.strip() else line.strip()

@@ -33,7 +33,9 @@ class OutgoingBatch:
     def fill_directory(self, services: Services) -> None:
         store, directory = services.store, services.state.jobs(self.jobs.token)
         others = other_stores([each.task for each in self.planner.tasks], services.settings)
-        ca_bundles = dict.fromkeys(filter(None, map(credentials.ca_bundle, [store, *map(store.other, others)])))
+        ca_bundles = dict.fromkeys(
+            filter(None, map(credentials.ca_bundle, [store, *(store.other(name) for name in others)]))
+        )
         with services.state.writing():
             directory.fill(self.planner.plans(), _secrets(self.jobs, self.planner.tasks), ca_bundles)
         directory.tag(self.jobs.run.id)

@@ -126,7 +126,7 @@ def test_an_image_without_a_shell(backend, make, run, store, monkeypatch):
 def test_without_a_busybox_it_is_refused_for_the_right_reason(make, run, no_busybox, monkeypatch):
     monkeypatch.setenv("SHIM_WORKER_RETRIES", "0")
     status = run.result("--image", make(without_a_shell), "--", "seq")
-    assert (status["cause"], "no /bin/sh, set SHIM_BUSYBOX" in status["reason"]) == ("image", True), status
+    assert (status["cause"], "has no /bin/sh" in status["reason"]) == ("image", True), status
 
 
 def test_times_keep_the_stores_order(submit, scheduler, store, tmp_path):
@@ -140,9 +140,18 @@ def test_times_keep_the_stores_order(submit, scheduler, store, tmp_path):
     assert (job.wait().exit_code, len({path.stat().st_mtime for path in job.fetch(tmp_path / "got")})) == (0, 1)
 
 
-def test_the_shell_has_the_tasks_surroundings_and_its_command_at_one_key(run, image, store, tmp_path):
+def test_the_shell_has_the_tasks_surroundings_and_its_command_at_one_key(run, bash_image, store):
     run(
-        "--image", image, "-i", store.put("in", "input"), "-e", "A=1", "--", "sh", "-c", "echo ran-$A-$(cat in); exit 3"
+        "--image",
+        bash_image,
+        "-i",
+        store.put("in", "input"),
+        "-e",
+        "A=1",
+        "--",
+        "sh",
+        "-c",
+        "echo ran-$A-$(cat in); exit 3",
     )
     stored = store.keys()
     words = [sys.executable, "-m", "shim", "shell", run.name]

@@ -125,7 +125,8 @@ def test_a_pack_restarts_in_place(backend, run, image, tmp_path):
 
 
 COUNTER = """
-read -r n total <ck/state || n=0 total=0
+n=0 total=0
+[ ! -e ck/state ] || read -r n total <ck/state
 wget -qO- "$SERVER/start/$n"
 while [ $n -lt 600 ]; do
     n=$((n + 1)) total=$((total + n))

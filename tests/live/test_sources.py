@@ -81,7 +81,7 @@ def test_a_task_reads_three_stores(backend, run, store, s3, seaweedfs, sandbox, 
         task = ["--image", sandbox.image, "--backend", backend, "-v", f"s3://data/{store.name}/refs:/refs:ro"]
         task += ["-i", f"s3://{public}/genome", "-i", f"s3://data/{store.name}/reads", "-i", store.put("own", "own ")]
         done = run(*task, "--grid", "n=1,2", "--pack", "2", "--script", "cat genome own reads /refs/* >out; env")
+        assert "which is only read" in run(*task, "-o", "out=s3://data/x", "--", "true").stderr
     assert store.get(f"runs/{run.name}/2/out") == b"genome own reads refs/a refs/b ", done.stderr
     assert {"Authorization" in request.headers for request in proxy.requests} == {False}
     assert not any(secret.encode() in store.get(key) for key in store.keys())
-    assert "which is only read" in run(*task, "-o", "out=s3://data/x", "--", "true").stderr

@@ -113,7 +113,9 @@ def test_a_supervised_nextflow_resumes_after_it_is_killed_and_is_stopped_by_canc
     monkeypatch.chdir(home)
     done = cli("nextflow", "--supervise", "--name", run.name, "run", "x", env={"PATH": f"{home}:{os.environ['PATH']}"})
     assert done.stdout == f"{run.name}\n", done.stderr
-    eventually((home / "starts").exists)
+    [log] = (path for path in pool.state_directory.glob("supervisors/*/log") if str(path) in done.stderr)
+    eventually(lambda: (home / "starts").exists() or log.read_text())
+    assert (home / "starts").exists(), log.read_text()
     condor("vacate_job", "-fast", *run.constraint)
     eventually(lambda: (home / "starts").read_text().endswith("run x -resume\n"))
     (home / "stopped").unlink(missing_ok=True)

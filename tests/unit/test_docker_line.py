@@ -110,7 +110,7 @@ def test_impossible_flags_are_refused_by_name_or_dropped(flags, remedy):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("alpine", "ENTRYPOINT and CMD are never run"),
+        ("--entrypoint= alpine", "no command is given"),
         ("--rm", "no image"),
         ("-m", "-m needs a value"),
         ("--frobnicate x true", "--frobnicate: this is no flag"),
@@ -138,4 +138,20 @@ def test_what_cannot_be_dropped(text, message):
 
 def test_all_refusals_come_together():
     with pytest.raises(InvalidInputError, match=r"(?s)3 problems.*--privileged.*-u.*no command"):
-        line("--privileged -u root alpine")
+        line("--privileged -u root --entrypoint= alpine")
+
+
+@pytest.mark.parametrize(
+    ("text", "asked", "used", "cwd"),
+    [
+        ("x", None, True, "WORKDIR"),
+        ("-w /a x --version", None, True, "/a"),
+        ("x ls", None, None, None),
+        ("x ls", True, True, "WORKDIR"),
+        ("--entrypoint ls x -l", None, False, None),
+        ("--entrypoint ls x -l", True, False, "WORKDIR"),
+    ],
+)
+def test_the_entrypoint_is_implied_only_where_nothing_else_could_be_meant(text, asked, used, cwd):
+    fields = translate(text.split(), use_entrypoint=asked).fields
+    assert (fields.get("use_entrypoint"), fields.get("cwd")) == (used, cwd)

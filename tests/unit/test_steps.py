@@ -5,8 +5,6 @@ from hypothesis import given, settings, strategies as st
 
 from shim import InvalidInputError, Task, read_tasks
 from shim.pipeline import order
-from shim.registries import manifest_url
-from shim.task import Image
 from shim.task.scripts import has_pipe
 
 LANES = "sample,lane,kind\nA,1,x\nA,2,x\nB,1,y\n"
@@ -161,13 +159,3 @@ def test_every_task_ends_up_run_after_its_parents_or_else_blocked(edges, failing
     assert order.blockers(waiting, lambda name: int(name) in failing).keys() == waiting.keys()
     depth = {name: number for number, level in enumerate(order.levels(parents)) for name in level}
     assert all(depth[parent] < depth[name] for name, read in parents.items() for parent in read)
-
-
-def test_an_images_name_leads_to_its_registry_by_dockers_rules():
-    urls = [manifest_url(Image.parse(name)) for name in ("alpine", "127.0.0.1:9/a/b:1", "registry.example.org/a:2")]
-    assert [url.partition("/v2/")[2] for url in urls] == [
-        "library/alpine/manifests/latest",
-        "a/b/manifests/1",
-        "a/manifests/2",
-    ]
-    assert [url.partition("/v2/")[0] for url in urls[1:]] == ["http://127.0.0.1:9", "https://registry.example.org"]

@@ -114,7 +114,7 @@ def test_every_bad_row_is_reported(rows_of):
         ("\n", {}, "is empty"),
         ("name\nS01", {"only": ["S1"]}, "no row is named 'S1'. Did you mean 'S01'"),
         ("name\na", {"memory": "4"}, "^memory: '4' is not a size"),
-        ("name\na", {"inputs": ["{{name}}", "gs://b/c"]}, "not an S3 address"),
+        ("name\na", {"inputs": ["{{name}}", "gs://b/c"]}, "gs:// cannot be fetched"),
         ("name\na", {"command": "cat <<'E'\n{{name}}\nE"}, "Write <<E instead"),
         ("name\na", {"command": "echo ${{name}}"}, "before a placeholder"),
     ],

@@ -3,11 +3,16 @@
 #
 #   launch.sh INDEX TASK_DIRECTORY SECRETS START_DIRECTORY [COMMAND...]
 
+# shellcheck disable=SC3013 # every shell has -ef
+has_own_shell() {
+    [ -x /bin/sh ] && ! [ /bin/sh -ef "${_CONDOR_SCRATCH_DIR-}/busybox" ]
+}
+
 # become COMMAND... The BusyBox that was sent along would take its own utility for the image's of the same name.
 become() {
     local shim_program="$1"
     shift
-    [ -x /bin/sh ] || shim_program=$(which "$shim_program" || printf %s "$shim_program")
+    has_own_shell || shim_program=$(which "$shim_program" || printf %s "$shim_program")
     exec "$shim_program" "$@"
 }
 
@@ -29,7 +34,7 @@ export HOME="$2/home" TMPDIR="$2/tmp" TMP="$2/tmp" TEMP="$2/tmp"
 . "$2/keys"
 . "$3"
 . "$2/variables"
-[ -x /bin/sh ] || export PATH="$PATH:${3%/*}/shim-tools/bin"
+has_own_shell || export PATH="$PATH:${3%/*}/shim-tools/bin"
 cd "$4" || exit
 : >"$2/launched"
 [ $# -eq 4 ] || { shift 4 && become "$@"; }
