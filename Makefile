@@ -11,7 +11,7 @@ export PATH := $(BIN):$(PATH)
 # Packages are compiled as they are first used. Container images often forbid that, which slows every start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help install demo test lint bench chaos lock system-packages
+.PHONY: help install demo test lint bench chaos reference lock system-packages
 
 help: ## List these targets
 	@sed -n 's/^\([a-z]*\):.*## /\1\t/p' Makefile
@@ -37,6 +37,9 @@ bench: install ## Measure the shim's overhead
 
 chaos: install ## Run tasks while their pool and store are disturbed
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+reference: install ## Write docs/reference.md from the code
+	$(BIN)/python scripts/write_reference.py >docs/reference.md
 
 lock: ## Bring the lock file in line with pyproject.toml; ARGS=--upgrade takes new releases
 	@command -v uv >/dev/null || $(MAKE) install

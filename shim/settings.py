@@ -148,6 +148,7 @@ class Settings(BaseSettings):
     part_size: Annotated[Size, Field(ge=5 * MIB)] = 50 * MIB
 
     resource_retries: int = Field(default=2, ge=0, le=10)
+    disk_retries: int | None = Field(default=None, ge=0, le=10)
     max_memory: Size | None = None
     max_disk: Size | None = None
     hold_retries: int = Field(default=3, ge=0, le=20)

@@ -42,7 +42,7 @@ class JobRequirements:
         """An image file is sent into the job's own directory, and counts there."""
         is_file = self.image and self.image.kind is ImageKind.LOCAL and Path(self.image.location).is_file()
         image_bytes = Path(self.image.location).stat().st_size if self.image and is_file else 0
-        disk = _steps(SPARE_DISK + image_bytes + 2 * input_bytes, settings.max_disk, settings)
+        disk = _steps(SPARE_DISK + image_bytes + 2 * input_bytes, settings.max_disk, _disk_retries(settings))
         return self if self.disk_steps else replace(self, disk_steps=disk)
 
     def capped(self, memory_mib: int) -> "JobRequirements":
@@ -65,8 +65,8 @@ def requirements_of(task: Task, settings: Settings, pack: int = 1) -> JobRequire
         gpus=task.gpus,
         gpu_memory=task.gpu_memory and math.ceil(task.gpu_memory / MIB),
         gpu_capability=task.gpu_capability,
-        memory_steps=_steps(task.memory or DEFAULT_MEMORY, settings.max_memory, settings),
-        disk_steps=_steps(task.disk, settings.max_disk, settings) if task.disk else (),
+        memory_steps=_steps(task.memory or DEFAULT_MEMORY, settings.max_memory, settings.resource_retries),
+        disk_steps=_steps(task.disk, settings.max_disk, _disk_retries(settings)) if task.disk else (),
         scratch=task.scratch_directories,
         worker_mounts=tuple(mount for mount in on_workers if mount not in given),
         site_mounts=tuple(mount.target for mount in given),
@@ -93,6 +93,10 @@ def _runtime(task: Task, settings: Settings) -> Runtime:
     return settings.runtime if task.runtime == "any" else task.runtime
 
 
-def _steps(request: int, cap: int | None, settings: Settings) -> tuple[int, ...]:
-    raised = (request << step for step in range(settings.resource_retries + 1))
+def _disk_retries(settings: Settings) -> int:
+    return settings.resource_retries if settings.disk_retries is None else settings.disk_retries
+
+
+def _steps(request: int, cap: int | None, retries: int) -> tuple[int, ...]:
+    raised = (request << step for step in range(retries + 1))
     return tuple(sorted({math.ceil(max(request, min(size, cap or size)) / MIB) for size in raised}))

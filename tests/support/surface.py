@@ -35,7 +35,7 @@ def _python(name, value):
         yield from (
             f"python {name} is a {base.__name__}" for base in value.__mro__[1:] if base.__name__ in shim.__all__
         )
-    elif value is shim.Executor:
+    elif value in (shim.Executor, shim.FunctionExecutor):
         yield from _parameters(name, value)
     for member, found in vars(value).items() if inspect.isclass(value) else ():
         if not member.startswith(("_", "model_")) and (inspect.isfunction(found) or isinstance(found, property)):

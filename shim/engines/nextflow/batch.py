@@ -9,6 +9,7 @@ from typing import Any
 from shim.api import Executor, InvalidInputError, Task, log
 from shim.engines.nextflow import messages, translation
 from shim.engines.nextflow.queue import JobQueue, Ticket
+from shim.engines.nextflow.sizing import size_up
 from shim.engines.nextflow.stand_in import with_stand_in
 from shim.engines.nextflow.wrapper import adapt, workdir_named_in
 
@@ -54,6 +55,10 @@ class BatchService:
         with self._lock:
             fields = translation.task_fields(request, self._definition(request.job_definition))
             queue = self._queue(request.job_queue)
+        if fields["workdir"]:
+            process, disk = size_up(queue.executor.s3, fields["workdir"])
+            fields["disk"] = fields["disk"] or disk
+            fields["env"] = ({"SHIM_STEP": process} if process else {}) | fields["env"]
         is_for_fusion = workdir_named_in(fields["command"])
         fields = adapt(fields, lambda: queue.executor.s3) if is_for_fusion else with_stand_in(fields)
         with self._lock:

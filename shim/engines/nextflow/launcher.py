@@ -81,7 +81,8 @@ def run_nextflow(arguments: Sequence[str], name: str | None = None, **settings: 
         chosen = settings | {"profile": profile or settings.get("profile")}
         _refuse_scoped_keys(chosen)
         # Trying again with more memory is left to the pipeline's own rules.
-        return Executor(name, **chosen, resource_retries=0)
+        own = configure(**chosen)
+        return Executor(name, **chosen, resource_retries=0, disk_retries=own.disk_retries or own.resource_retries)
 
     _refuse_scoped_keys(settings)
     command, store = checked_command(arguments), store_access(configure(**settings))

@@ -11,6 +11,7 @@ FUSION = "/fusion/s3/"
 
 _STAGING_LINE = re.compile(r"^[ \t]*((?:mkdir -p .* && )?(?:ln|cp) .*)$", re.M)
 _UNSTAGING_LINE = re.compile(r'^[ \t]*nxf_fs_\w+ "\$name" (.*)$', re.M)
+_DOWNLOAD = re.compile(r"nxf_s3_download (s3://(?:\\.|[^\s\\])+)")
 _BRACES = re.compile(r"\{([^{}]*)\}")
 
 
@@ -34,6 +35,15 @@ class WrapperScript:
     def container(self) -> str | None:
         found = re.search(r"^### container: '(.+)'$", self.text, re.M)
         return found[1] if found and found[1] != "null" else None
+
+    @property
+    def process(self) -> str | None:
+        found = re.search(r"^### name: '([^ ']+)", self.text, re.M)
+        return found[1] if found else None
+
+    def downloads(self) -> list[str]:
+        """The addresses that a wrapper for AWS Batch stages."""
+        return [re.sub(r"\\(.)", r"\1", url) for url in _DOWNLOAD.findall(self.text)]
 
     def inputs(self) -> Iterator[StagedInput]:
         """The header does not list them, so they are read from the lines that link or copy them."""

@@ -6,11 +6,20 @@ from typing import Any
 
 from shim.api import Cause, InvalidInputError, State, Status
 from shim.engines.nextflow.messages import Container, RegisterJobDefinition, SubmitJob
+from shim.engines.wording import reworded
 
 DISK_LABEL = "shim-disk"  # Nextflow does not send the disk directive, but it does send resourceLabels
 
 _WRAPPER_URL = re.compile(r"""(s3://[^\s"']+/)\.command\.run\b""")
 _WITHOUT_EFFECT = {"logConfiguration", "initProcessEnabled", "executionRoleArn"}
+_WORDS = {
+    "--cpus": "the `cpus` directive",
+    "--memory": "the `memory` directive",
+    "--gpus": "the `accelerator` directive",
+    "--time": "the `time` directive",
+    "--disk": f"`resourceLabels '{DISK_LABEL}': '50 GB'`",
+    "send the files with -i": "declare a `path` input for",
+}
 _STATUSES = {
     State.QUEUED: "RUNNABLE",
     State.HELD: "RUNNABLE",
@@ -78,7 +87,7 @@ def job_detail(status: Status) -> dict[str, Any]:
     if status.state.is_final:
         detail["container"]["exitCode"] = _EXIT_CODES.get(status.cause, status.exit_status)
     if detail["status"] == "FAILED":
-        detail["statusReason"] = f"{status.reason or 'Cancelled.'} (task {status.address})"
+        detail["statusReason"] = f"{reworded(status.reason or 'Cancelled.', _WORDS)} (task {status.address})"
     elif status.reason:
         detail["statusReason"] = status.reason
     return detail

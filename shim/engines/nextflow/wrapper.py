@@ -37,7 +37,7 @@ def adapt(fields: Mapping[str, Any], open_s3: Callable[[], "S3Client"]) -> dict[
         command=fields.get("command", ("bash", WRAPPER)), workdir=fields.get("workdir"), mounts=fields.get("mounts", ())
     )
     workdir = _workdir(given)
-    script = _read_script(open_s3(), workdir)
+    script = read_script(open_s3(), workdir)
     fields = {"image": script.container, **fields, "workdir": workdir}
     if script.uploads_for_itself and "command" not in fields:
         return with_stand_in({**fields, "command": ["bash", "-o", "pipefail", "-c", _RUN_FROM_STORE, "bash", workdir]})
@@ -70,7 +70,7 @@ def _workdir(given: Task) -> str:
     return workdir
 
 
-def _read_script(s3: "S3Client", workdir: str) -> WrapperScript:
+def read_script(s3: "S3Client", workdir: str) -> WrapperScript:
     text = _read(s3, workdir + WRAPPER)
     if text is None:
         raise InvalidInputError(

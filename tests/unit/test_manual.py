@@ -1,0 +1,25 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+def test_the_reference_is_what_the_code_says():
+    made = subprocess.check_output([sys.executable, REPOSITORY / "scripts/write_reference.py"], text=True)
+    assert made == (REPOSITORY / "docs/reference.md").read_text(), "run `make reference`"
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [
+        (page.parent / path if path else page, anchor)
+        for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("images/*.md"))
+        for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert len(links) > 50
+    assert [(path, anchor) for path, anchor in links if not path.exists() or (anchor and anchor not in anchors(path))] == []
