@@ -137,6 +137,7 @@ class Settings(BaseSettings):
     staging: Literal["fetch", "mount", "auto"] = "fetch"
     docker_volumes: dict[Plain, Annotated[str, Field(pattern=r"^\w+$")]] = {}
     apptainer_binds: bool = False
+    lend_shell: bool = False
     site_mounts: tuple[WorkerPath, ...] = ()
     worker_cache: WorkerPath | None = None
     worker_cache_size: Size = 20 * 1024 * MIB

@@ -58,7 +58,7 @@ class Audit:
 
     def duplicates(self) -> int:
         """A task may have had a second job only after the one before had ended."""
-        kept = sorted(self.bench.sandbox.directory.glob("pool/spool/every-job/history.*"))
+        kept = sorted(self.bench.sandbox.directory.glob("pool/every-job/history.*"))
         (whole := self.bench.directory() / "history").write_text("".join(f"{p.read_text()}***\n" for p in kept))
         source = ["-file", whole] if kept else []  # an unkind schedd's own is short
         attributes = ["ShimToken", "ProcId", "ClusterId", "NumHoldsByReason.HookPrepareJobFailure ?: 0"]
@@ -76,7 +76,8 @@ class Audit:
         """In the job ads, the pool's logs, the workers' disks, the launchers' logs and state, and the bucket."""
         assert self.saw_keys
         home = self.bench.sandbox.directory
-        places = [*home.glob("pool/execute*"), home / "pool/spool", home / "pool/log", home / "objects/shim"]
+        kept = ("pool/spool", "pool/every-job", "pool/log", "objects/shim")
+        places = [*home.glob("pool/execute*"), *(home / name for name in kept)]
         found = self.files_with_a_secret([*places, self.bench.sandbox.state_directory])
         found += [p.entry.name for p in self.submitted_tasks() if self.secrets.search(p.entry.definition.encode())]
         for leak in found[:10]:

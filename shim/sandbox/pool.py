@@ -59,7 +59,7 @@ def _configure(sandbox: Sandbox, release: Release, home: Path, fuse_device: Path
     for name in (
         *_DIRECTORIES,
         "spool/second",
-        "spool/every-job",
+        "every-job",  # outside the spool, which condor_preen tidies
         *(f"execute-{worker}" for worker in sandbox.workers),
     ):
         (home / name).mkdir(parents=True)

@@ -117,7 +117,9 @@ def test_an_image_without_find_setsid_or_tar(source, make, run, store, request, 
 
 
 @pytest.mark.parametrize("backend", ["condor", "local"])
-def test_an_image_without_a_shell(backend, make, run, store, monkeypatch):
+def test_an_image_without_a_shell(backend, runtime, make, run, store, monkeypatch):
+    if (backend, runtime) == ("condor", "apptainer"):
+        monkeypatch.setenv("SHIM_LEND_SHELL", "true")
     monkeypatch.setenv("SHIM_BUSYBOX", str(images.static_busybox()))
     done = run("--image", make(without_a_shell), "--backend", backend, "-i", store.put("in", "x"), "--", "seq", "in")
     assert done[:2] == (0, "#!/busybox cat\nthe image's own\nx"), done.stderr

@@ -278,6 +278,7 @@ def test_a_checkpoints_directory_is_seen_by_the_launcher_and_by_the_job(workflow
 def test_what_cannot_work_is_refused_before_anything_runs(workflow, rules, words):
     workflow.write(rules)
     (workflow.directory / "Snakefile.py").touch()
+    workflow.s3.put_object(Bucket=workflow.bucket, Key="kept", Body=b"")  # the S3 plugin deletes an empty bucket
     code, printed, _ = workflow.run("--sdm", "apptainer")
     assert (code, words in printed, workflow.objects("runs/")) == (1, True, {})
 

@@ -111,6 +111,8 @@ def test_a_supervised_nextflow_resumes_after_it_is_killed_and_is_stopped_by_canc
     (home / "nextflow").write_text(f"#!/bin/sh\n{script}while sleep 0.2; do :; done\n")
     (home / "nextflow").chmod(0o755)
     monkeypatch.chdir(home)
+    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(home / name))  # the pool's account cannot enter pytest's directories
     done = cli("nextflow", "--supervise", "--name", run.name, "run", "x", env={"PATH": f"{home}:{os.environ['PATH']}"})
     assert done.stdout == f"{run.name}\n", done.stderr
     [log] = (path for path in pool.state_directory.glob("supervisors/*/log") if str(path) in done.stderr)

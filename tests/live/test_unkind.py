@@ -48,7 +48,7 @@ def test_a_broken_worker_fails_no_task(run, unkind, image, tmp_path):
     done = run("--json", "--each", "t.csv", "--image", image, "--submit-key", broken_first, "--", "true")
     assert [status["state"] for status in parsed(done)] == ["succeeded"] * 6, done.stderr
     run.until_gone()
-    ads = [ad for path in unkind.directory.glob("pool/spool/every-job/*") if run.name in (ad := path.read_text())]
+    ads = [ad for path in unkind.directory.glob("pool/every-job/*") if run.name in (ad := path.read_text())]
     assert any(f'MachineAttrMachine1 = "{BROKEN}"' in ad for ad in ads), "no job met the broken worker"
     assert f"could not start on {BROKEN}" in run.ask("stats").stdout
 

@@ -22,4 +22,6 @@ def test_every_link_in_the_manual_leads_somewhere():
         for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text())
     ]
     assert len(links) > 50
-    assert [(path, anchor) for path, anchor in links if not path.exists() or (anchor and anchor not in anchors(path))] == []
+    assert [
+        (path, anchor) for path, anchor in links if not path.exists() or (anchor and anchor not in anchors(path))
+    ] == []

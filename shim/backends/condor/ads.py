@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 from shim.backends.condor.holds import Hold, Meaning, meaning_of
-from shim.backends.condor.mounts import NO_SHELL_TO_TEST
 from shim.backends.condor.policy import MACHINES_REMEMBERED
 from shim.backends.protocol import JobView, Phase
 from shim.formats.states import Cause
@@ -17,9 +16,10 @@ from shim.task.units import MIB, format_size
 Ad = Mapping[str, Any]
 IDLE, REMOVED, HELD = 1, 3, 5
 _NO_SPACE = "no space left"
+_NO_SHELL_TO_TEST = "actions/test: no such file"
 _NO_SHELL = (
     "The image has no /bin/sh, with which HTCondor tests every Apptainer container. Use --runtime docker, or a tag of "
-    "the image that has a shell. Where the site allows binds, set apptainer_binds and SHIM_BUSYBOX to lend it one."
+    "the image that has a shell. Where the site allows binds, SHIM_LEND_SHELL=true lends it a static BusyBox."
 )
 _CAUSES = {Meaning.MEMORY: Cause.MEMORY, Meaning.DISK: Cause.DISK, Meaning.TIME: Cause.TIMEOUT}
 
@@ -66,7 +66,7 @@ def ended_view(ad: Ad, schedd: str | None, stderr: str, complaint: str | None) -
         cause = Cause.IMAGE if re.search("singularity|apptainer|docker|image", said, re.I) else Cause.LOST
         cause = Cause.DISK if _NO_SPACE in said.lower() else cause
         reason = f"Started {ad.get('NumShadowStarts')} times and never finished, so it was stopped. {said}"
-        reason = _NO_SHELL if NO_SHELL_TO_TEST in said else reason
+        reason = _NO_SHELL if _NO_SHELL_TO_TEST in said else reason
     elif _removed_by_shim(ad):
         cause, reason = _explain_hold(ad, "LastHoldReason", stderr)
     elif ad["JobStatus"] == REMOVED and "SYSTEM_" in removal:

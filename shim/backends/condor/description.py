@@ -26,7 +26,7 @@ _STEERING = re.compile(r"PATH|IFS|ENV|(BASH|LD|AWS|S3|SSL|APPTAINER|SINGULARITY|
 def describe(jobs: JobSet, settings: Settings, *, spool: bool = False, bootstrap: Path | None = None) -> str:
     """The submit description, less its queue statement."""
     needs = jobs.needs
-    mounts = mount_keys(needs, settings, has_busybox=bool(jobs.busybox))
+    mounts = mount_keys(needs, settings)
     plan = f"{PLAN}$INT(ShimPlan)"
     shipped = [
         plan,

@@ -11,7 +11,6 @@ from shim.task import Mount, Runtime, names
 from shim.task.site_keys import layered
 
 SCRATCH_SINCE = (24, 3)
-NO_SHELL_TO_TEST = "actions/test: no such file"
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,7 @@ class MountKeys:
     directories: list[str]  # empty ones to ship, for binding
 
 
-def mount_keys(needs: JobRequirements, settings: Settings, *, has_busybox: bool = False) -> MountKeys:
+def mount_keys(needs: JobRequirements, settings: Settings) -> MountKeys:
     runtime = _runtime_for(needs, settings)
     layers, binds, directories = [], [], []
     if needs.scratch_by_bind:
@@ -38,13 +37,9 @@ def mount_keys(needs: JobRequirements, settings: Settings, *, has_busybox: bool 
     if runtime != "docker" and settings.apptainer_binds:
         binds += [_bind(mount) for mount in needs.worker_mounts]
         binds += [f"{settings.worker_cache}:{settings.worker_cache}"] if settings.worker_cache else []
-    if has_busybox and runtime != "docker" and settings.apptainer_binds:
-        # HTCondor first tests the container with its /bin/sh. One that fails for the lack of it is then lent one.
-        lent = ",".join([*binds, f"{BUSYBOX}:/bin/sh:ro"])
-        usual = f'"{",".join(binds)}"' if binds else "undefined"
-        lacked_it = f'regexp("{NO_SHELL_TO_TEST}", VacateReason ?: "")'
-        layers.append({"MY.SingularityBind": f'ifThenElse({lacked_it}, "{lent}", {usual})'})
-    elif binds and needs.image:
+    if runtime != "docker" and settings.lend_shell:
+        binds.append(f"{BUSYBOX}:/bin/sh:ro")  # HTCondor first tests the container with that
+    if binds and needs.image:
         layers.append({"MY.SingularityBind": f'"{",".join(binds)}"'})
     return MountKeys(runtime, layered(*layers), directories)
 

@@ -121,7 +121,7 @@ signal_unless_stopping() {
 # guard_checkpoint SECONDS comes before a signal that may end the command, which must not tear a file.
 guard_checkpoint() {
     [ -f "$saves/directory" ] || return 0
-    true 2>/dev/null >"$saves/stopping" >"$saves/guarded"
+    { true >"$saves/stopping" && true >"$saves/guarded"; } 2>/dev/null
     if pause_between_writes "$1" >/dev/null; then true 2>/dev/null >"$saves/whole"; else rm -f "$saves/whole"; fi
 }
 

@@ -12,7 +12,7 @@ visit_task() {
     [ -n "$cause" ] || [ -z "$checkpoint" ] || restore_checkpoint
     [ -z "$cause" ] && prepare_command || give_up "$NOT_THE_COMMAND" "$reason"
     recall launch.sh
-    save "$task/launch" "$program" "$task/history" "$1$NEWLINE" "$task/rc" "PS1='task \$ ' shim_start=\$PWD
+    save "$task/launch" "$program" "$task/history" "$1$NEWLINE" "$task/rc" "PS1='task \$ ' shim_start=\$PWD; unset PROMPT_COMMAND
         r() { '$shell' '$task/launch' 0 '$task' '$shipped/$secrets' \"\$shim_start\"; }$NEWLINE"
     shift
     if [ $# -eq 0 ]; then
