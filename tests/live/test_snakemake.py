@@ -189,21 +189,21 @@ rule all:
     input: "mapped.txt", "noisy.txt"
 
 rule index:
-    input: local("g.fa")
+    input: "g.fa"
     output: directory("index")
     shell: "mkdir {output} && cp {input} {output} && bwa index {output}/g.fa"
 
 rule bwa_map:
-    input: "index", local("reads/{sample}.fq.gz")
+    input: "index", "reads/{sample}.fq.gz"
     output: temp("mapped/{sample}.bam")
     log: "logs/{sample}.log"
     threads: 2
     shell: "bwa mem -t {threads} {input[0]}/g.fa {input[1]} 2>{log} | samtools view -b - >{output}"
 
 rule samtools_sort:
-    input: "mapped/{sample}.bam"
+    input: "mapped/{sample}.bam", workflow.source_path("sort.sh")
     output: "sorted/{sample}.bam", "sorted/{sample}.bam.bai"
-    shell: "samtools sort -O bam {input} >{output[0]}; samtools index {output[0]}"
+    shell: "sh {input[1]} {input[0]} >{output[0]}; samtools index {output[0]}"
 
 rule count:
     input: expand("sorted/{sample}.bam", sample=SAMPLES)
@@ -221,8 +221,11 @@ def test_shell_rules_run_in_their_own_image_which_has_no_python(workflow, sandbo
     workflow.write(OWN_IMAGES)
     (workflow.directory / "scripts").mkdir()
     (workflow.directory / "scripts/count.sh").write_text('samtools view -c -F 4 "$1"')
+    (workflow.directory / "sort.sh").write_text('samtools sort -O bam "$1"')
     for words in ([sys.executable, EXAMPLE.parent / "align/make_data.py"], ["git", "init"], ["git", "add", "scripts"]):
         host.run(*words, cwd=workflow.directory)
+    for name in ("g.fa", "reads/S01.fq.gz", "reads/S02.fq.gz"):
+        workflow.s3.upload_file(workflow.directory / name, workflow.bucket, f"files/{name}")
     workflow.s3.put_object(Bucket=workflow.bucket, Key="files/index/stale", Body=b"")
     image = f"image=docker://{images.with_packages(sandbox, ['bwa', 'samtools'])}"
     code, printed, _ = workflow.run("--sdm", "apptainer", "--forceall", "--config", image)
@@ -281,6 +284,12 @@ def test_what_cannot_work_is_refused_before_anything_runs(workflow, rules, words
     workflow.s3.put_object(Bucket=workflow.bucket, Key="kept", Body=b"")  # the S3 plugin deletes an empty bucket
     code, printed, _ = workflow.run("--sdm", "apptainer")
     assert (code, words in printed, workflow.objects("runs/")) == (1, True, {})
+
+
+def test_a_rule_that_snakemake_keeps_on_this_machine_is_named(workflow):
+    workflow.write('rule a:\n input: local("Snakefile")\n output: "a"\n shell: "cp {input} {output}"')
+    code, printed, _ = workflow.run()
+    assert (code, "Rule a has a local() file, so Snakemake runs it on this machine" in printed) == (0, True)
 
 
 class TestSnakemakesOwn(snakemakes_own.TestWorkflowsBase):

@@ -59,6 +59,12 @@ class Executor(RemoteExecutor):  # type: ignore[misc]  # the interface ships no 
 
     def _check_before_anything_runs(self) -> None:
         needed = [job for job in self.dag.needrun_jobs() if not job.is_local]
+        for job in self.dag.needrun_jobs():
+            if job.is_local and not self.workflow.is_local(job.rule):
+                self._warn_once(
+                    f"Rule {job.name} has a local() file, so Snakemake runs it on this machine. To run it on the "
+                    "pool, upload the file below --default-storage-prefix and leave out local()."
+                )
         for problem in filter(None, map(self._problem_with, needed)):
             raise WorkflowError(problem)
         if unseen := [file for file in checkpoint_directories(self.workflow) if mirror(file)]:
@@ -140,7 +146,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]  # the interface ships no 
 
     def _sent_along(self, job: Any) -> "list[shim.Input]":
         """What the job's own Snakemake expects on its disk."""
-        files = {name: name for member in _members(job) for name in plain.local_inputs(member)}
+        files = {}
         for member in (member for member in _members(job) if member.is_updated):
             for directory in checkpoint_directories(self.workflow):
                 wildcards = directory.rule.get_wildcards(directory).items()

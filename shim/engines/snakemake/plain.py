@@ -33,7 +33,12 @@ def fields_of(job: Any, storage: Storage, sources: Collection[str]) -> dict[str,
     from snakemake.shell import shell
 
     interpreter = job.resources.get("shell_exec") or shell.get_executable() or "sh"
-    text = job.shellcmd.replace(f"{Path.cwd()}/", "./")  # as `workflow.basedir` gives it
+    # What `workflow.source_path` gives is in the launcher's cache, and `workflow.basedir` is absolute too.
+    cached = {f".snakemake/sources{file}": str(file) for file in job.input if is_flagged(file, "sourcecache_entry")}
+    text = job.shellcmd
+    for name, path in cached.items():
+        text = re.sub(rf"(?<![\w/]){re.escape(path)}", name, text)
+    text = re.sub(rf"(?<![\w/]){re.escape(str(Path.cwd()))}/", "./", text)
     text = f"{shell._get_process_prefix(interpreter)} {text} {shell._process_suffix}".strip()
     written = list(dict.fromkeys([*job.output, *job.log]))
     directories = [file for file in job.output if is_flagged(file, "directory")]
@@ -49,15 +54,9 @@ def fields_of(job: Any, storage: Storage, sources: Collection[str]) -> dict[str,
         "image": job.container_img_url,
         "use_entrypoint": False,  # as under `apptainer exec`
         "script": "\n".join(shlex.join(words) for words in steps if words),
-        "inputs": outermost(stored | {name: name for name in (*local_inputs(job), *_mentioned(text, sources))}),
+        "inputs": outermost(stored | cached | {name: name for name in _mentioned(text, sources)}),
         "outputs": [shim.Output(pattern=str(f), destination=storage.address(f), literal=True) for f in written],
     }
-
-
-def local_inputs(job: Any) -> list[str]:
-    """Those on the launcher's disk that can have the same path in the job. Any other must be in the image."""
-    paths = (posixpath.normpath(file) for file in job.input if not file.is_storage)
-    return [path for path in paths if not path.startswith(("/", "..")) and Path(path).exists()]
 
 
 def _mentioned(text: str, sources: Collection[str]) -> Iterator[str]:
