@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
+from pathlib import Path
 
 import boto3
 import pytest
@@ -19,9 +20,10 @@ from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import ClientError
 
 from shim import Cause, InvalidInputError, SchedulerError, State, Status, StoreError
-from shim.engines.nextflow import queue
+from shim.engines.nextflow import batch, queue
 from shim.engines.nextflow.batch import DEFAULT_QUEUE, BatchService
 from shim.engines.nextflow.endpoint import MAX_REQUEST_BYTES, serving
+from shim.engines.nextflow.sizing import Sizing
 
 KEYS = ReadOnlyCredentials("the-key", "the-secret", None)
 SUBMISSION = {"jobName": "job", "jobQueue": DEFAULT_QUEUE, "jobDefinition": "nf-image:1"}
@@ -40,6 +42,8 @@ class NotedJob:
 
 
 class NotingExecutor:
+    s3 = None
+
     def __init__(self, name):
         self.name, self.maps, self.jobs, self.troubles = name, [], {}, []
         self.may_map = threading.Event()
@@ -110,13 +114,13 @@ class Endpoint:
 
         return until(look)
 
-    def post(self, body, *, signed_body=None, hash_header=False):
+    def post(self, body, *, signed_body=None, hash_header=False, path="/v1/submitjob"):
         signed_body = signed_body or body
         headers = {"X-Amz-Content-SHA256": hashlib.sha256(signed_body).hexdigest()} if hash_header else {}
-        request = AWSRequest("POST", f"{self.url}/v1/submitjob", headers, signed_body)
+        request = AWSRequest("POST", self.url + path, headers, signed_body)
         auth.SigV4Auth(KEYS, "batch", "us-east-1").add_auth(request)
         connection = HTTPConnection(self.url.removeprefix("http://"))
-        connection.request("POST", "/v1/submitjob", body, dict(request.headers))
+        connection.request("POST", path, body, dict(request.headers))
         with connection.getresponse() as response:
             return response.status
 
@@ -127,6 +131,7 @@ class Endpoint:
 
 @pytest.fixture
 def endpoint(monkeypatch):
+    monkeypatch.setattr(batch, "size_up", lambda *_: Sizing())
     monkeypatch.setattr(queue, "TURN_SECONDS", 0.01)
     monkeypatch.setattr(queue, "SUBMIT_PAUSES", (0.01, 0.01))
     served, loop, stack = Endpoint(), asyncio.new_event_loop(), AsyncExitStack()
@@ -147,6 +152,17 @@ def endpoint(monkeypatch):
 def launch_of(workdir):
     script = f'trap "aws s3 cp .command.log {workdir}/.command.log" EXIT; aws s3 cp {workdir}/.command.run - | bash'
     return {"command": ["bash", "-o", "pipefail", "-c", script]}
+
+
+def test_the_requests_of_a_real_nextflow_become_its_tasks(endpoint, monkeypatch):
+    monkeypatch.setattr(batch, "size_up", lambda *_: Sizing("STEP", "8G"))
+    for request in json.loads((Path(__file__).parents[1] / "data/nextflow/requests.json").read_text()):
+        assert endpoint.post(json.dumps(request["body"]).encode(), path=request["path"]) == 200
+    endpoint.reaches("run/TOTAL-3", "RUNNING")
+    tasks = [task for tasks in endpoint.executor.maps for task in tasks]
+    assert [task.name for task in tasks] == ["COUNT_2-1", "COUNT_1-2", "TOTAL-3"]
+    assert {(task.memory, task.disk, task.env["SHIM_STEP"]) for task in tasks} == {(2**28, 2**33, "STEP")}
+    assert tasks[2].workdir == "s3://bucket/runs/nextflow-work/07/0f799fd686264f073a40397709b55d/"
 
 
 def test_a_definition_is_found_again_by_its_token(endpoint):

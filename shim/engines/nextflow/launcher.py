@@ -32,7 +32,7 @@ OLDEST_VERSION = (25, 10)  # earlier ones ignore AWS_ENDPOINT_URL_BATCH, and wou
 VERSION_SECONDS = 300  # Nextflow downloads itself on its first start
 
 _REFUSED_OPTIONS = {
-    "-bg": "the endpoint would stop as Nextflow leaves. Put `shim nextflow` itself in the background, with nohup.",
+    "-bg": "the endpoint would stop as Nextflow leaves. Put --supervise before `run` instead.",
     "-C": "Nextflow would ignore the shim's config. Use -c.",
 }
 
@@ -82,7 +82,8 @@ def run_nextflow(arguments: Sequence[str], name: str | None = None, **settings: 
         _refuse_scoped_keys(chosen)
         # Trying again with more memory is left to the pipeline's own rules.
         own = configure(**chosen)
-        return Executor(name, **chosen, resource_retries=0, disk_retries=own.disk_retries or own.resource_retries)
+        for_disk = own.resource_retries if own.disk_retries is None else own.disk_retries
+        return Executor(name, **chosen, resource_retries=0, disk_retries=for_disk)
 
     _refuse_scoped_keys(settings)
     command, store = checked_command(arguments), store_access(configure(**settings))
