@@ -62,7 +62,7 @@ def test_the_environment_leaves_nextflow_no_other_keys_and_no_proxy():
         (None, ["run", "x"], "no `nextflow` on PATH"),
         ("echo nextflow version 25.04.8.5956", ["run", "x"], "25.04 would send its jobs to AWS"),
         ("echo Cannot find Java >&2; exit 1", ["run", "x"], "Cannot find Java"),
-        ("echo nextflow version 26.04.6.1", ["run", "x", "-bg"], "nohup"),
+        ("echo nextflow version 26.04.6.1", ["run", "x", "-bg"], "--supervise"),
         ("echo nextflow version 26.04.6.1", ["-C", "only.config", "run", "x"], "Use -c"),
     ],
 )
