@@ -11,6 +11,7 @@
 #
 # A step that failed must never pass for one that found nothing. So lists live in variables, the status of every
 # program is checked, and whatever decides the result is written by `save`, which ends the job if it cannot.
+# Every `return` names its status: in a trap, bash's bare one gives that of the command before the trap.
 
 [ "$1" != --any-shell ] || { shift && [ ! -x /bin/sh ] || exec /bin/sh "$0" "$@"; }
 

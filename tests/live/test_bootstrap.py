@@ -17,10 +17,10 @@ from shim.store.client import concurrently
 from shim.task.units import MIB
 from shim.track.activity import activities
 from tests.support import proxy as faults
+from tests.support.fixtures import every_shell
 from tests.support.scheduler import processes_in
 from tests.support.waiting import eventually
 
-every_shell = pytest.mark.parametrize("shell", ["dash", "busybox", "bash"], indirect=True)
 QUICK = {"transfer_tries": 1}
 WORKDIR = "runs/r/task/"
 
@@ -250,7 +250,7 @@ def test_the_command_never_starts_beside_the_partial_files_of_a_killed_s5cmd(sto
     job = submit(f"touch {tmp_path}/started; ls -A", inputs=[store.put("f", "data")])
     process = scheduler.start()
     eventually(lambda: not stalled.times)
-    for s5cmd in (each for each in processes_in(process.scratch) if "s5cmd" in each.name()):
+    for s5cmd in (each for each in processes_in(process.scratch) if "s5cmd" in each.info["name"]):
         s5cmd.kill()
     assert (scheduler.finish(process, requeue=True), (tmp_path / "started").exists()) == (Exit.STORE_BEFORE, False)
     scheduler.run()

@@ -8,6 +8,7 @@ import pytest
 from shim.job.exits import Exit
 from tests.support import proxy as faults
 from tests.support.condor import condor, parsed
+from tests.support.fixtures import every_shell
 from tests.support.waiting import eventually
 
 SAVED = "runs/r/task/.shim/checkpoint/"
@@ -52,6 +53,22 @@ def test_a_torn_generation_is_passed_over(harm, submit, scheduler, store, tmp_pa
     assert latest(job, tmp_path) == {"n": "1\n"}
     scheduler.run(requeue=True)
     assert (job.stdout(), latest(job, tmp_path)) == ("1\n", {"n": "2\n"})
+
+
+@every_shell
+@pytest.mark.parametrize("is_refused", [False, True])
+def test_an_eviction_saves_what_the_command_left_or_says_why_not(is_refused, proxy, submit, scheduler, store, tmp_path):
+    job = submit(f"trap 'echo last >ck/n; exit 0' TERM; touch {tmp_path}/ready; sleep 60 & wait", checkpoint="ck")
+    if is_refused:
+        proxy.on("PUT", "/files/", faults.refuse(403, "AccessDenied"))
+    process = scheduler.start()
+    eventually((tmp_path / "ready").exists)
+    process.terminate()
+    scheduler.finish(process, requeue=True)
+    if is_refused:
+        assert (generations(store), b"was not saved" in store.get("runs/r/task/.command.log")) == ([], True)
+    else:
+        assert latest(job, tmp_path) == {"n": "last\n"}
 
 
 def test_a_superseded_execution_saves_nothing(proxy, submit, scheduler, store):

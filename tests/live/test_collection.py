@@ -7,10 +7,10 @@ import pytest
 
 import shim
 from tests.support import proxy as faults
+from tests.support.fixtures import every_shell
 from tests.support.scheduler import processes_in
 from tests.support.waiting import eventually
 
-every_shell = pytest.mark.parametrize("shell", ["dash", "busybox", "bash"], indirect=True)
 # Root may read anything, and no job is root.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
 QUICK = {"transfer_tries": 1}

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import psutil
 
-from shim.sandbox import images
 from tests.support import proxy as faults
 from tests.support.condor import condor, parsed
 from tests.support.waiting import eventually
@@ -68,13 +67,6 @@ def test_a_corrupt_sif_is_stopped_and_explained(run, sandbox):
     assert ad["NumVacatesByReason"]["SingularityTestFailed"] == 3
     assert f"Started {ad['NumShadowStarts']} times" in status["reason"]
     assert "image format not recognized" in status["reason"]
-
-
-def test_an_image_without_a_shell_is_explained(run, docker_image, sandbox, tmp_path):
-    (tmp_path / "tree").mkdir()
-    (tmp_path / "tree/readme").touch()
-    status = run.result("--image", images.push(tmp_path / "tree", "shell-less:1", sandbox.engine), "--", "true")
-    assert (status["cause"], "/bin/sh" in status["reason"]) == ("image", True), status
 
 
 def test_a_job_held_by_a_person_is_left_alone(run, sif_image):

@@ -31,7 +31,7 @@ def test_a_table_reports_its_problems_together_then_reruns_only_what_failed(run,
     second = run("count.yaml", "--each", "samples.csv")
     assert (second.returncode, second.stderr.splitlines()[:2]) == (
         0,
-        ["Already done: 007", "Running again, since it failed: S2"],
+        ["Running again, since it failed: S2", "Already done: 007"],
     )
     assert run.ask("fetch", "got").returncode == 0
     assert [(tmp_path / "got" / name / "n").read_text() for name in ("007", "S2")] == ["1\n", "2\n"]

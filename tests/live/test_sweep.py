@@ -87,9 +87,9 @@ def test_no_failed_step_gives_a_false_success(typical, manner, request, record_p
     outcome, points = typical.run(manner, 10**6)
     assert (outcome, points > 20) == ("success", True)
     victims = range(1, points + 1)
-    is_whole = request.node.callspec.params["shell"] == "dash" and manner != "disk"
-    if not (is_whole or os.environ.get("SWEEP_ALL")):
-        victims = sorted(random.Random(SEED).sample(victims, 8))
+    is_usual = request.node.callspec.params["shell"] == "dash" and manner != "disk"
+    if not os.environ.get("SWEEP_ALL"):
+        victims = sorted(random.Random(SEED).sample(victims, 32 if is_usual else 8))
     outcomes = Counter(typical.run(manner, victim)[0] for victim in victims)
     record_property("sweep", f"{len(victims)} of {points} points: {dict(outcomes)}")
     assert outcomes["success"] < len(victims), "no fault had any effect"

@@ -17,6 +17,8 @@ from tests.support.proxy import Proxy
 from tests.support.scheduler import ScriptedScheduler
 from tests.support.web import WebServer
 
+every_shell = pytest.mark.parametrize("shell", ["dash", "busybox", "bash"], indirect=True)
+
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch):

@@ -118,6 +118,6 @@ def processes_in(directory):
     """A job's, wherever in the tree of processes they are."""
     return [
         each
-        for each in psutil.process_iter(["cwd", "cmdline"])
+        for each in psutil.process_iter(["cwd", "cmdline", "name"])
         if Path(each.info["cwd"] or "/").is_relative_to(directory)
     ]

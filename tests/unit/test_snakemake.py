@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from shim import InvalidInputError
-from shim.engines.snakemake.tasks import task_of
+from shim.engines.snakemake import tasks
 from shim.task.units import MIB
 
 
@@ -22,6 +22,10 @@ def job(*, wildcards=None, attempt=1, **resources):
         resources=resources,
         is_group=lambda: False,
     )
+
+
+def task_of(job, command, image, variables):
+    return tasks.task_of(job, tasks.nested_fields(job, command, image, []), variables)
 
 
 def python(*args, cwd):

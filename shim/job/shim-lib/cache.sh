@@ -21,7 +21,7 @@ from_cache() {
     else
         return 1
     fi
-    mkdir -p "$cache" && fill "$cache/$1" "$2" || return
+    mkdir -p "$cache" && fill "$cache/$1" "$2" || return $?
     touch -c "$cache/$1"
     if has_no_strays "$cache/$1" "$2" && cp -R "$cache/$1/." "$4" && is_sound "$1" "$2" "$4"; then
         log "Took $1 from the cache."
@@ -74,8 +74,8 @@ fill() {
 fill_locked() {
     local doubts=''
     reply=''
-    mkdir "$1.$execution" && download "$2" "$1.$execution" || return
-    case $reply in s3://*) doubts=$(list_unproven "$2" "$1.$execution") || return ;; esac # the store was asked
+    mkdir "$1.$execution" && download "$2" "$1.$execution" || return $?
+    case $reply in s3://*) doubts=$(list_unproven "$2" "$1.$execution") || return $? ;; esac # the store was asked
     save "$job/agreed.${1##*/}" "$doubts"
     mv -T "$1.$execution" "$1"
 }

@@ -15,13 +15,13 @@ MOST_FRUITLESS_STARTS=100
 restore_checkpoint() {
     local known generations number
     mkdir "$saves" || cannot_write "$saves"
-    list_all "$checkpoints*" || fail_transfer input "The checkpoint cannot be listed" || return
+    list_all "$checkpoints*" || fail_transfer input "The checkpoint cannot be listed" || return $?
     known=$(sift '/^s3:/ { print $1 }' "$reply") && generations=$(sift generations.awk "$reply") ||
         crash "list the checkpoint"
     # One number is left out, for an execution that was superseded in the midst of a save.
     number=${generations%%"$TAB"*}
     save "$saves/known" "$known$NEWLINE" "$saves/number" $((${number:-0} + 1)) "$saves/latest" '' "$saves/needed" ''
-    each "$generations" is_unusable || [ -z "$cause" ] || return
+    each "$generations" is_unusable || [ -z "$cause" ] || return $?
     mkdir -p "$work/$checkpoint" && (cd -P "$work/$checkpoint" && pwd >"$saves/directory") || cannot_write "$saves"
 }
 
@@ -32,19 +32,22 @@ is_unusable() {
         log "Restored generation $1 of the checkpoint."
         return 1
     fi
-    case $trouble in absent | changed | corrupt) ;; *) fail_transfer input "The checkpoint cannot be restored" || return ;; esac
+    case $trouble in
+    absent | changed | corrupt) ;;
+    *) fail_transfer input "The checkpoint cannot be restored" || return $? ;;
+    esac
     log "Generation $1 of the checkpoint is not whole, and is passed over: $complaint"
     remove "$work/$checkpoint" || crash "remove a torn checkpoint"
 }
 
 restore_generation() {
     local lines files listing
-    download "f$TAB$3$TAB$2${TAB}m$TAB$4${TAB}generation" "$saves" || return
+    download "f$TAB$3$TAB$2${TAB}m$TAB$4${TAB}generation" "$saves" || return $?
     lines=$(cat "$saves/generation") || crash "read the checkpoint"
     case $lines in "$GENERATION$NEWLINE"*) ;; *) trouble=refused complaint="$4 has a newer format." && return 1 ;; esac
     lines=$(sift 'NR > 1' "$lines") && files=$(sift '/^f/ { print $1, $3, $4, "m", $5, $6 }' "$lines") ||
         crash "read the checkpoint"
-    download "$files" "$work/$checkpoint" || return
+    download "$files" "$work/$checkpoint" || return $?
     (cd "$work/$checkpoint" && each "$lines" make_entry && each "$lines" stamp_entry) && listing=$(list_checkpoint) &&
         lines=$(sift 'list == 0 { now[$6] = $7 OFS $8; next } { print $0, now[$6] }' "$listing" "$lines") ||
         crash "restore the checkpoint"
@@ -83,7 +86,7 @@ count_start() {
     starts=$(awk -v mark="/start.$token-" 'index($0, mark) { count++ } END { print count + 0 }' "$saves/known") ||
         crash "count the earlier starts"
     [ "$starts" -lt "$MOST_FRUITLESS_STARTS" ] ||
-        fail lost "Started $starts times without saving a checkpoint. Lower --checkpoint-every." || return
+        fail lost "Started $starts times without saving a checkpoint. Lower --checkpoint-every." || return $?
     note_address "${checkpoints}start.$execution"
     copy_all "$task/begin$TAB${checkpoints}start.$execution" || fail_transfer output "The checkpoint cannot be stored"
 }
@@ -128,7 +131,7 @@ guard_checkpoint() {
 # pause_between_writes SECONDS stops the command at a moment when it has no file of the checkpoint open for writing.
 pause_between_writes() {
     local deadline_ms directory open
-    IFS= read -r directory <"$saves/directory" || return
+    IFS= read -r directory <"$saves/directory" || return $?
     read_clock
     deadline_ms=$((now_ms + $1 * 1000))
     while :; do
@@ -150,7 +153,7 @@ pause_between_writes() {
 pause_command() {
     local processes paused=none
     while :; do
-        processes=$(list_tagged) && processes=$(sift '{ print $1 }' "$processes") || return
+        processes=$(list_tagged) && processes=$(sift '{ print $1 }' "$processes") || return $?
         [ "$processes" != "$paused" ] || break
         each "$processes" signal_process STOP
         paused=$processes
@@ -196,7 +199,7 @@ take_entry() {
     pausedf-) cp "$path" "$saves/copies/$9" ;;
     endedf-) ln -sf "$path" "$saves/copies/$9" ;;
     *l-) url=$(readlink "$path") && case $url in *"$TAB"* | *"$NEWLINE"*) false ;; esac ;;
-    esac || return
+    esac || return $?
     printf '%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n' "$2" "$3" "$4" "$5" "$url" "$7" "$8" "$9" "${10}"
 }
 
@@ -210,7 +213,7 @@ commit_generation() {
     digest=$(md5sum <"$saves/generation") && listed=$(sift '{ print $2 }' "$copies") || crash "digest the checkpoint"
     url=${checkpoints}generation.$((number + 1)).${digest%% *}
     note_address "$url$NEWLINE$listed"
-    still_owns && copy_all "$copies" && still_owns && copy_all "$saves/generation$TAB$url" || return
+    still_owns && copy_all "$copies" && still_owns && copy_all "$saves/generation$TAB$url" || return $?
     remember_generation "$1" "$url"
     save "$saves/progressed" ''
     log "Saved generation $((number + 1)) of the checkpoint."
@@ -234,15 +237,15 @@ prune_checkpoint() {
 save_after_command() {
     local problem
     [ "$exit_code" != "$SAVE_AND_RESTART" ] || [ "$cause" = memory ] || save "$saves/whole" ''
-    [ -e "$saves/whole" ] && [ -n "$cause" ] && [ "$cause" != disk ] || return
+    [ -e "$saves/whole" ] && [ -n "$cause" ] && [ "$cause" != disk ] || return $?
     problem=$(save_checkpoint ended 2>&1)
     case $? in
     0) ;;
-    1) cause='' && { fail output "The checkpoint cannot be saved: $problem" || return; } ;;
+    1) cause='' && { fail output "The checkpoint cannot be saved: $problem" || return $?; } ;;
     *) give_up "$EXIT_STORE_AFTER" "${problem#shim: }" ;;
     esac
     [ "$cause" != timeout ] || reason="$reason \`shim retry\` goes on from its checkpoint."
-    [ "$cause" = command ] && [ "$exit_code" = "$SAVE_AND_RESTART" ] || return
+    [ "$cause" = command ] && [ "$exit_code" = "$SAVE_AND_RESTART" ] || return $?
     [ -e "$saves/progressed" ] || { warn "it exited $exit_code without changing $checkpoint, so it is not started again." && false; }
 }
 

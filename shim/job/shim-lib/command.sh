@@ -3,7 +3,7 @@
 
 run_command() {
     local oom_kills deadline_ms watcher_pid ended_ms program
-    prepare_command || return
+    prepare_command || return $?
     oom_kills=$(count_oom_kills) started=yes
     log "Running the command."
     deadline_ms=$((time_limit > 0 ? now_ms + time_limit * 1000 : 1 << 62))
@@ -43,14 +43,14 @@ run_command() {
 prepare_command() {
     local keys=''
     [ -d "${cwd:-$work}" ] && [ -x "${cwd:-$work}" ] ||
-        fail input "The image has no directory $cwd to start in. Mount one there." || return
+        fail input "The image has no directory $cwd to start in. Mount one there." || return $?
     [ -z "$export_keys" ] || keys=$(print_keys) || crash "export the keys"
     save "$task/keys" "$keys" "$task/variables" "$variables" "$task/command" "$command"
 }
 
 print_keys() {
     local program
-    cat "$shipped/shim-keys" && program=$(readlink -f "$s5cmd") || return
+    cat "$shipped/shim-keys" && program=$(readlink -f "$s5cmd") || return $?
     [ ! -f "$shipped/shim-ca.pem" ] || echo "export AWS_CA_BUNDLE='$shipped/shim-ca.pem'"
     echo "export SHIM_S5CMD='$program' SHIM_LIBRARY='$shipped/shim-library.sh' SHIM_JOB_PROXY='$proxy'"
 }
@@ -75,7 +75,7 @@ list_tagged() {
     set +f
     recall processes.awk
     for _ in 1 2 3 4; do
-        awk -v tag="$tag" "$program" /proc/[0-9]* 2>/dev/null && return
+        awk -v tag="$tag" "$program" /proc/[0-9]* 2>/dev/null && return $?
     done
     return 1
 }
@@ -106,7 +106,7 @@ await_command() {
     deadline_ms=$((now_ms + grace_seconds * 1000))
     while signal_command "${1:-0}"; do
         read_clock
-        [ "$now_ms" -lt "$deadline_ms" ] || return
+        [ "$now_ms" -lt "$deadline_ms" ] || return $?
         nap 0.1
     done
 }

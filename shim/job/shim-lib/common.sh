@@ -100,7 +100,7 @@ each() {
     shift
     for line in $lines; do
         IFS=$TAB
-        "$@" $line || return
+        "$@" $line || return $?
     done
 }
 
@@ -111,7 +111,7 @@ in_batches() {
     shift
     for line in $lines; do
         batch=$batch$line$NEWLINE size=$((size + 1))
-        [ "$size" -lt 200 ] || { "$@" $batch && batch='' size=0; } || return
+        [ "$size" -lt 200 ] || { "$@" $batch && batch='' size=0; } || return $?
     done
     [ -z "$batch" ] || "$@" $batch
 }

@@ -32,7 +32,7 @@ in_turn() {
 
 hear_answer() {
     local answer
-    IFS= read -r answer <&6 || return
+    IFS= read -r answer <&6 || return $?
     case $answer in
     "cp "* | 'ERROR "ls '*'": no object found') ;;
     *"fetching region failed"*) hear_answer ;; # it goes on with the default one

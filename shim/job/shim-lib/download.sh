@@ -14,19 +14,19 @@ download() {
     wanted=$(sift '!/^[dmw]/' "$1") && hints=$(sift '/^w/ { print $5, $6 }' "$1") || crash "list the inputs"
     while [ -n "$wanted" ]; do
         pending=$(list_copies "$wanted" "$2") || crash "list the inputs"
-        persist download_once "$wanted" "$2" "${3-}" || return
+        persist download_once "$wanted" "$2" "${3-}" || return $?
         digests=$(cat "$task/digests" && digest_whole "$wanted" "$2") &&
             doubts=$(sift unproven.awk "$digests" "$wanted") || crash "verify the inputs"
         [ -n "$doubts" ] || return 0
 
-        persist ask_each "head --raw" "$(sift '{ print $5 }' "$doubts")" || return
+        persist ask_each "head --raw" "$(sift '{ print $5 }' "$doubts")" || return $?
         reply=$(sift objects.awk "$reply") && wanted=$(sift doubts.awk "$reply" "$doubts") || crash "verify the inputs"
         case $wanted in
         changed*) trouble=changed complaint=${wanted#changed } && return 1 ;;
         damaged*)
             complaint=${wanted%%"$NEWLINE"*} && wanted=${wanted#*"$NEWLINE"} round=$((round + 1))
             trouble=corrupt complaint="it arrived damaged: ${complaint#damaged }"
-            [ "$round" -lt "$tries" ] || return
+            [ "$round" -lt "$tries" ] || return $?
             back_off "$round"
             ;;
         esac
@@ -88,7 +88,7 @@ copy_by_wildcard() {
     local exclusions IFS="$NEWLINE"
     exclusions=$(sift 'list == 0 { prefix = $0; next } index($1, prefix) == 1 {
         pattern = substr($1, length(prefix) + 1); gsub(/[, ]/, "?", pattern); print "--exclude=" pattern
-    }' "$3" "$2") || return
+    }' "$3" "$2") || return $?
     # shellcheck disable=SC2086 # each exclusion is one word
     s5 cp --part-size "$part_size_mb" --exclude '*..*' $exclusions "$3*" "$1/${4%.}" </dev/null || :
 }
@@ -115,7 +115,7 @@ digest_in_parts() {
     while [ ! -e "$3" ] && [ -e "$task/downloading" ]; do nap 0.1; done
     [ -e "$3" ] || return 0
     digests=$(digest_every_other_part 0 "$parts" "$2" "$3" & digest_every_other_part 1 "$parts" "$2" "$3"; wait)
-    digests=$(sift octets.awk "$parts" "$digests") || return
+    digests=$(sift octets.awk "$parts" "$digests") || return $?
     # shellcheck disable=SC2059 # octal escapes are how sh writes raw bytes
     digests=$(printf "$digests" | md5sum) && printf '%s-%s  %s\n' "${digests%% *}" "$parts" "$3"
 }
@@ -125,9 +125,9 @@ digest_in_parts() {
 digest_every_other_part() {
     local number="$1" piece="$task/piece$1" digest
     while [ "$number" -lt "$2" ]; do
-        [ "$number" -lt $(($2 - 1)) ] || rm -f "$piece" || return # the last part may be shorter
+        [ "$number" -lt $(($2 - 1)) ] || rm -f "$piece" || return $? # the last part may be shorter
         dd if="$4" of="$piece" bs=1048576 skip=$((number * $3)) count="$3" conv=notrunc 2>/dev/null &&
-            digest=$(md5sum <"$piece") || return
+            digest=$(md5sum <"$piece") || return $?
         echo "$number$TAB$digest"
         number=$((number + 2))
     done

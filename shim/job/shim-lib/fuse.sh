@@ -20,7 +20,7 @@ choose_staging() {
 
 # mount_instead ROLE SOURCE TARGET succeeds if the place is mounted, so that there is nothing to fetch.
 mount_instead() {
-    [ "$staging" != fetch ] && [ "$2" != - ] || return
+    [ "$staging" != fetch ] && [ "$2" != - ] || return $?
     if mount_prefix "$@"; then
         log "Mounted $2 at $3."
     elif [ "$staging" = mount ]; then
@@ -33,7 +33,7 @@ mount_instead() {
 
 mount_prefix() {
     local pid device deadline_ms
-    mkdir -p "$3" && device=$(stat -c %d "$3") || return
+    mkdir -p "$3" && device=$(stat -c %d "$3") || return $?
     background become_s3fs "$1" "${2#s3://}" "$3" </dev/null >>"$task/s3fs.log" 2>&1
     pid=$!
     read_clock
@@ -41,7 +41,7 @@ mount_prefix() {
     while [ "$(stat -c %d "$3" 2>/dev/null || echo "$device")" = "$device" ]; do
         read_clock
         [ "$now_ms" -lt "$deadline_ms" ] || kill -KILL "$pid" # or it might yet mount over what is fetched
-        [ "$now_ms" -lt "$deadline_ms" ] && kill -0 "$pid" 2>/dev/null || return
+        [ "$now_ms" -lt "$deadline_ms" ] && kill -0 "$pid" 2>/dev/null || return $?
         nap 0.1
     done
     mounted=$mounted$pid$TAB$3$NEWLINE
@@ -66,7 +66,7 @@ is_fuse() {
 
 # link_input NAME. Inputs are linked into a mounted work directory, so that they are not uploaded into it.
 link_input() {
-    case $1 in */*) mkdir -p "$work/${1%/*}" || return ;; esac
+    case $1 in */*) mkdir -p "$work/${1%/*}" || return $? ;; esac
     ln -sfn "$task/fetched/$1" "$work/$1"
 }
 

@@ -55,7 +55,7 @@ bytes_moved() {
 
 # Also stops a command that was cancelled or superseded.
 beat_while_running() {
-    ask cat --raw "$markers.command.begin" || return
+    ask cat --raw "$markers.command.begin" || return $?
     case $reply in *"$execution"*) ;; *) stop_command; exit ;; esac
     send_logs
     send_progress $(($(peak_kb) * 1024)) $((slot_memory_mb * 1048576))
@@ -65,7 +65,7 @@ send_logs() {
     local sizes stream
     sizes=$(stat -c %s "$task/out" "$task/err") && [ "$sizes" != "$sent_sizes" ] || return 0
     # A file that grows while it is sent would fail its checksum.
-    for stream in out err log; do head -c "$LIVE_LOG_BYTES" "$task/$stream" >"$task/live.$stream" || return; done
+    for stream in out err log; do head -c "$LIVE_LOG_BYTES" "$task/$stream" >"$task/live.$stream" || return $?; done
     reply=$(print_log_copies "$task/live." | s5 run) && sent_sizes=$sizes
 }
 

@@ -41,15 +41,15 @@ place() {
     inputs) if is_fuse "$work"; then directory=$task/fetched; else directory=$work; fi ;;
     esac
     ! mount_instead "$2" "$6" "$target" || return 0
-    [ -z "$cause" ] || return
+    [ -z "$cause" ] || return $?
     [ "$1" != - ] && [ ! -e "$job/kept$directory/$1" ] || return 0
 
     list=$(read_plan list "$1") || crash "read the plan"
     mkdir -p "$directory" || cannot_write "$directory"
-    bring "$7" "$1" "$list" "$3" "$directory" || fail_download || return
+    bring "$7" "$1" "$list" "$3" "$directory" || fail_download || return $?
     complaint=$(cd "$directory" && arrange "$list" 2>&1) || {
         case $complaint in *"No space left"*) trouble=full ;; *) trouble=refused ;; esac
-        fail_transfer input "An input cannot be unpacked" || return
+        fail_transfer input "An input cannot be unpacked" || return $?
     }
     [ "$2" != read-only ] || { chmod -R a-w "$target" && mkdir -p "$job/kept$directory/$1"; }
 }
@@ -63,7 +63,7 @@ bring() {
 
 fail_download() {
     local url="$complaint"
-    [ "$trouble" = changed ] || fail_transfer input "An input cannot be fetched" || return
+    [ "$trouble" = changed ] || fail_transfer input "An input cannot be fetched" || return $?
     # An execution stores its manifest along with its first outputs.
     ask cat "$records$token-*/manifest"
     case $reply in

@@ -18,7 +18,7 @@ begin() {
         save "$job/new-ground" ''
     else
         stall_seconds=$patience
-        ! has_ended || return
+        ! has_ended || return $?
         persist in_turn "$claim" || refuse_store
     fi
     read_clock
@@ -28,7 +28,7 @@ begin() {
 # Counts the failed tries, too.
 has_ended() {
     list_visible "$notes$index."
-    [ "$(count_notes 'succeeded|failed|cancelled')" -gt 0 ] && return
+    [ "$(count_notes 'succeeded|failed|cancelled')" -gt 0 ] && return $?
     list_all "$notes$index." || refuse_store
     set -- "$(count_notes 'succeeded|failed|cancelled')" "$(count_notes queued.command)" "$(count_notes queued.memory)"
     [ -n "$1" ] && [ -n "$2" ] && [ -n "$3" ] || crash "count the earlier tries"
@@ -87,7 +87,7 @@ check_ownership() {
     [ $((now_ms - owned_ms)) -ge 500 ] || return 0
     read_owner
     read_clock
-    [ "$owner" != "$execution" ] || { owned_ms=$now_ms && return; }
+    [ "$owner" != "$execution" ] || { owned_ms=$now_ms && return $?; }
     stop_heartbeat
     log "Stopped: .command.begin now holds '$owner'."
     state=queued cause='' exit_code='' reason="Superseded by another execution."

@@ -65,7 +65,7 @@ watchdog() {
             echo "ERROR no data moved for $stall_seconds s" >"/proc/$1/fd/1"
             # If it is asked, s5cmd removes the partial files of its downloads.
             kill -TERM "$1" && nap 5 && kill -KILL "$1"
-            return
+            return $?
         fi
     done
 }

@@ -76,12 +76,12 @@ walk() {
     local chain="$1" names name status=1 IFS="$NEWLINE"
     shift
     # Control characters become backslashes, which are refused as well. The last name tells that find has finished.
-    names=$({ find "$@" -print0 2>/dev/null && printf 'finished\0'; } | tr '\0\001-\037\177' '\n\134') || return
+    names=$({ find "$@" -print0 2>/dev/null && printf 'finished\0'; } | tr '\0\001-\037\177' '\n\134') || return $?
     for name in $names; do
         case $name in
         finished) status=0 ;;
         *\\*) report "$(printf %s "$name" | tr '\134' '?')" "has a control character or a backslash in its name. Rename it." ;;
-        *) visit "$chain" "$name" || return ;;
+        *) visit "$chain" "$name" || return $? ;;
         esac
     done
     return "$status"
@@ -108,7 +108,7 @@ print_if_readable() {
 follow() {
     local target parent fault=''
     if [ -e "$2" ]; then
-        target=$(readlink -f "$2") && parent=$(readlink -f "${2%/*}") || return
+        target=$(readlink -f "$2") && parent=$(readlink -f "${2%/*}") || return $?
         belongs_to_task "$target" || fault="leads out of the working directory"
         case $NEWLINE$1$parent/ in *"$NEWLINE$target/"*) fault=${fault:-is part of a loop} ;; esac
     else
@@ -127,7 +127,7 @@ follow() {
 
 belongs_to_task() {
     local own
-    own=$(cd -P "$task" && pwd) || return
+    own=$(cd -P "$task" && pwd) || return $?
     case $1/ in "$own"/work/* | "$own"/fetched/*) return 0 ;; esac
     ! each "$mounts" is_outside "$1"
 }

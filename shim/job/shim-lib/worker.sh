@@ -69,8 +69,8 @@ check_container() {
 has_sites_proxy() {
     # shellcheck disable=SC2016 # awk's
     local mention='tolower($0) ~ /https?_proxy=/'
-    [ -n "${http_proxy-}${https_proxy-}${HTTP_PROXY-}${HTTPS_PROXY-}" ] || return
-    awk "/^Environment = / && $mention { found = 1 } END { exit !found }" "${_CONDOR_JOB_AD:-/dev/null}" && return
+    [ -n "${http_proxy-}${https_proxy-}${HTTP_PROXY-}${HTTPS_PROXY-}" ] || return $?
+    awk "/^Environment = / && $mention { found = 1 } END { exit !found }" "${_CONDOR_JOB_AD:-/dev/null}" && return $?
     (set +f && awk "$mention { exit 1 }" /.singularity.d/env/*) 2>/dev/null
 }
 
@@ -83,7 +83,7 @@ describe_slot() {
     [ ! -r "${_CONDOR_MACHINE_AD-}" ] || awk '
         /^Machine = "[A-Za-z0-9._-]+"$/ { print "host=" $3 }
         /^Memory = [0-9]+$/ { print "slot_memory_mb=" $3 }
-        /^Disk = [0-9]+$/ { print "slot_disk_kb=" $3 }' "$_CONDOR_MACHINE_AD" || return
+        /^Disk = [0-9]+$/ { print "slot_disk_kb=" $3 }' "$_CONDOR_MACHINE_AD" || return $?
     [ ! -r "${_CONDOR_JOB_AD-}" ] || awk '
         /^ExitCode = (1|126|127|255|8[6-9])$|^LastHoldReasonCode = (6|19)$/ { failed = 1 }
         /^MachineAttrMachine1 = "[A-Za-z0-9._-]+"$/ { before = $3 }
@@ -101,7 +101,7 @@ check_mount() {
     site) [ -e "$2" ] ;;
     read-write) [ -e "$2" ] && options_below "$2" >/dev/null ;;
     read-only) [ -e "$2" ] && found=$(options_below "$2") && [ "${found%%,*}" = ro ] ;;
-    esac && return
+    esac && return $?
     found=$2
     while found=${found%/*} && [ -n "$found" ]; do
         [ ! -d "$found" ] || [ -x "$found" ] ||
