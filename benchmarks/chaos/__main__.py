@@ -7,7 +7,7 @@ import time
 import click
 
 from benchmarks.bench import SHIM, new_name, output, own_sandbox
-from benchmarks.chaos.audit import Audit
+from benchmarks.chaos.audit import LEASE_SECONDS, Audit
 from benchmarks.chaos.pipeline import Pipeline
 from benchmarks.chaos.storm import Storm, fillable_disks
 from benchmarks.chaos.table import Checkpoints, Table
@@ -33,7 +33,7 @@ def main(seed: int, count: int, kind: str, pack: int, unkind: bool, default_inte
     ):
         work, audit = WORK[kind](bench, chance, name, count), Audit(bench, name, os.environ["CHAOS_TOKEN"])
         flags = ["--name", name, "--image", bench.image, "--pack", str(pack), "--secret", "CHAOS_TOKEN"]
-        flags += ["--submit-key", "job_lease_duration=90"]  # a killed worker's jobs would otherwise wait 40 minutes
+        flags += ["--submit-key", f"job_lease_duration={LEASE_SECONDS}"]
         storm = Storm(bench, proxy, chance, name, ["run", *flags, *work.words])
         storm.rage(lambda: work.tasks_left(audit.ever_ended()))
         storm.die_down()

@@ -15,6 +15,9 @@ from shim.settings import load_settings
 from shim.store.client import Store
 from shim.track.reconcile import deciding_note
 from shim.track.run_index import RunIndex, SubmittedTask
+from tests.support.waiting import eventually
+
+LEASE_SECONDS = 90  # a killed worker's jobs would otherwise wait 40 minutes
 
 
 class Audit:
@@ -76,6 +79,8 @@ class Audit:
         """In the job ads, the pool's logs, the workers' disks, the launchers' logs and state, and the bucket."""
         assert self.saw_keys
         home = self.bench.sandbox.directory
+        with suppress(AssertionError):  # a worker that lost its schedd keeps the job's files until the lease ends
+            eventually(lambda: not any(home.glob("pool/execute*/dir_*")), 2 * LEASE_SECONDS)
         kept = ("pool/spool", "pool/every-job", "pool/log", "objects/shim")
         places = [*home.glob("pool/execute*"), *(home / name for name in kept)]
         found = self.files_with_a_secret([*places, self.bench.sandbox.state_directory])

@@ -457,3 +457,14 @@ def test_the_cache_keeps_within_its_size_and_outlives_a_dead_lock(store, execute
     (lock := first.with_suffix(".lock")).mkdir()
     os.utime(lock, (0, 0))
     assert use("a", "r3") == [first]
+
+
+@pytest.mark.parametrize("trouble", ["NumHolds = 1\nLastHoldReasonCode = 19", "NumJobCompletions = 1\nExitCode = 127"])
+@pytest.mark.parametrize(("starts", "blamed"), [(2, "previous"), (3, "")])
+def test_the_previous_machine_is_blamed_only_for_its_own_trouble(
+    store, submit, scheduler, tmp_path, trouble, starts, blamed
+):
+    (ad := tmp_path / "job.ad").write_text(f'{trouble}\nNumShadowStarts = {starts}\nMachineAttrMachine1 = "previous"\n')
+    submit("true")
+    scheduler.run(env={"_CONDOR_JOB_AD": ad})
+    assert [record["failed_host"] for record in records(store)] == [blamed]

@@ -227,6 +227,28 @@ def test_what_may_be_a_workers_fault_is_retried_and_an_eviction_buys_one_more_tr
     assert evaluate("on_exit_remove", job) is leaves
 
 
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        {"NumHolds": 1, "LastHoldReasonCode": 19, "LastHoldReason": "A hook failed"},
+        {"NumJobCompletions": 1, "ExitCode": 127},
+    ],
+)
+@pytest.mark.parametrize(
+    ("status", "machines", "blamed"),
+    [
+        (1, ["bad"], ("bad",)),
+        (2, ["good", "bad"], ("bad",)),
+        (1, ["good", "bad"], ()),
+        (2, ["next", "good", "bad"], ()),
+    ],
+)
+def test_a_machine_that_only_evicted_a_job_is_not_blamed_for_its_earlier_trouble(trouble, status, machines, blamed):
+    ad = {"ClusterId": 1, "ProcId": 0, "JobStatus": status, "NumShadowStarts": len(machines), **trouble}
+    view = ads.queued_view(ad | {f"MachineAttrMachine{n}": name for n, name in enumerate(machines)}, "s")
+    assert (view.failed_on, "good" in (view.reason or "")) == (blamed, False)
+
+
 def test_a_disconnected_worker_does_not_look_well():
     ad = {"ClusterId": 1, "ProcId": 0, "JobStatus": 2, "JobDisconnectedDate": 1000, "JobLeaseDuration": 2400}
     assert ads.queued_view(ad, "s").reason.startswith("Disconnected")

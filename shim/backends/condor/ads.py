@@ -14,7 +14,7 @@ from shim.job.exits import HOPELESS, MAY_BE_THE_WORKERS, explain_exit
 from shim.task.units import MIB, format_size
 
 Ad = Mapping[str, Any]
-IDLE, REMOVED, HELD = 1, 3, 5
+IDLE, REMOVED, COMPLETED, HELD = 1, 3, 4, 5
 _NO_SPACE = "no space left"
 _NO_SHELL_TO_TEST = "actions/test: no such file"
 _NO_SHELL = (
@@ -26,7 +26,7 @@ _CAUSES = {Meaning.MEMORY: Cause.MEMORY, Meaning.DISK: Cause.DISK, Meaning.TIME:
 _MACHINES = [f"MachineAttrMachine{number}" for number in range(MACHINES_REMEMBERED)]
 _COMMON = [
     *("ClusterId", "ProcId", "JobStatus", "EnteredCurrentStatus", "LastRemoteHost", "MemoryProvisioned"),
-    *("NumShadowStarts", "ExitCode", *_MACHINES),
+    *("NumShadowStarts", "NumJobCompletions", "NumHolds", "LastJobStatus", "ExitCode", *_MACHINES),
 ]
 _LAST_HOLD = ["LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"]
 QUEUE_ATTRIBUTES = [
@@ -39,7 +39,7 @@ QUEUE_ATTRIBUTES = [
 HISTORY_ATTRIBUTES = [
     *_COMMON,
     *_LAST_HOLD,
-    *("LastJobStatus", "RemoveReason", "ExitBySignal", "ExitSignal"),
+    *("RemoveReason", "ExitBySignal", "ExitSignal"),
 ]
 
 
@@ -106,10 +106,14 @@ def _meaning(ad: Ad, hold: str) -> Meaning:
 
 
 def _worker_trouble(ad: Ad) -> str | None:
-    if ad.get("ExitCode") in MAY_BE_THE_WORKERS:
+    """Of the job's last start. An exit code or a hold outlives later evictions, so the counts must agree."""
+    status = ad["JobStatus"]
+    ended = ad.get("NumShadowStarts", 0) - (status not in (IDLE, REMOVED, COMPLETED, HELD))
+    if ad.get("ExitCode") in MAY_BE_THE_WORKERS and (status == COMPLETED or ad.get("NumJobCompletions", 0) >= ended):
         return f"the job exited {ad['ExitCode']}"
-    is_held_by_worker = _meaning(ad, "LastHoldReason") is Meaning.WORKER
-    return _tidied(ad.get("LastHoldReason", "")).rstrip(".") if is_held_by_worker else None
+    hold = "HoldReason" if status == HELD else "LastHoldReason"
+    is_fresh = HELD in (status, ad.get("LastJobStatus")) or ad.get("NumHolds", 0) >= ended
+    return _tidied(ad.get(hold, "")).rstrip(".") if is_fresh and _meaning(ad, hold) is Meaning.WORKER else None
 
 
 def _running(ad: Ad) -> str | None:

@@ -84,10 +84,17 @@ describe_slot() {
         /^Machine = "[A-Za-z0-9._-]+"$/ { print "host=" $3 }
         /^Memory = [0-9]+$/ { print "slot_memory_mb=" $3 }
         /^Disk = [0-9]+$/ { print "slot_disk_kb=" $3 }' "$_CONDOR_MACHINE_AD" || return $?
+    # An exit code or a hold outlives evictions, so it is the previous machine's only if every start ended that way.
     [ ! -r "${_CONDOR_JOB_AD-}" ] || awk '
-        /^ExitCode = (1|126|127|255|8[6-9])$|^LastHoldReasonCode = (6|19)$/ { failed = 1 }
+        /^ExitCode = (1|126|127|255|8[6-9])$/ { exited = 1 }
+        /^LastHoldReasonCode = (6|19)$/ { held = 1 }
+        /^Num[A-Za-z]+ = [0-9]+$/ { count[$1] = $3 }
         /^MachineAttrMachine1 = "[A-Za-z0-9._-]+"$/ { before = $3 }
-        END { if (failed) print "failed_host=" before }' "$_CONDOR_JOB_AD"
+        END {
+            ended = count["NumShadowStarts"] - 1
+            if (exited && count["NumJobCompletions"] >= ended || held && count["NumHolds"] >= ended)
+                print "failed_host=" before
+        }' "$_CONDOR_JOB_AD"
 }
 
 # check_mount KIND PATH. HTCondor skips a mount that it cannot make, and says nothing.
