@@ -101,3 +101,9 @@ def test_the_jvm_is_given_the_private_ca_and_plain_checksums(tmp_path):
     trusted = pkcs12.load_pkcs12(Path(path).read_bytes(), None).additional_certs
     assert (len(trusted), trusted[0].certificate) == (len(public) + 2, own)
     assert variables["AWS_REQUEST_CHECKSUM_CALCULATION"] == "when_required"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_bundle_with_old_public_roots_is_taken_without_a_warning(tmp_path):
+    variables = with_store_settings({}, sdk_variables(ca_bundle=Path(certifi.where())), tmp_path)
+    assert "-Djavax.net.ssl.trustStore=" in variables["NXF_OPTS"]
