@@ -1,4 +1,4 @@
-"""Every program and every file write of a typical task fails in turn. No outcome may be a false success."""
+"""The programs and file writes of a typical task fail in turn. No outcome may be a false success."""
 
 import hashlib
 import os
