@@ -141,10 +141,7 @@ def _partial(path: Path) -> Path:
 
 def _download(store: Store, stored: Stored, path: Path, advance: Callable[[int], None]) -> None:
     for _ in range(2):
-        store.download(stored.url, path, stored.size, advance)
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-        if digest == stored.md5:
+        if store.download(stored.url, path, stored.size, advance) == stored.md5:
             if stored.mode & 0o111:
                 path.chmod(path.stat().st_mode | stored.mode & 0o111)
             return

@@ -238,12 +238,15 @@ class Store:
         with self._asking(url):
             self.s3.upload_file(str(path), *split_url(url), Config=self._transfer, Callback=advance)
 
-    def download(self, url: str, path: Path, size: int, advance: Callable[[int], None]) -> None:
+    def download(self, url: str, path: Path, size: int, advance: Callable[[int], None]) -> str:
+        """Returns the MD5 of what arrived."""
         if size < SMALL and (answer := self._direct.send("GET", url)) and answer.status == 200:
             advance(path.write_bytes(answer.body))
-            return
+            return hashlib.md5(answer.body, usedforsecurity=False).hexdigest()
         with self._asking(url):
             self.s3.download_file(*split_url(url), str(path), Config=self._transfer, Callback=advance)
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
     def copy(self, source: str, url: str) -> None:
         original: Any = _address(source)

@@ -1,4 +1,4 @@
-"""Small requests, signed and sent by botocore without its client, which costs twice as much CPU as the request.
+"""Small requests, sent over botocore's connections without its client, which costs twice as much CPU as the request.
 
 Only a plain answer is used. For any other there is None, and the caller asks again through boto3, which retries,
 follows a bucket to its region, and raises the error.
@@ -10,12 +10,12 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, urlencode
 
-from botocore.auth import S3SigV4Auth
-from botocore.awsrequest import AWSRequest
+from botocore.awsrequest import AWSPreparedRequest, AWSRequest
 from botocore.credentials import Credentials
 from botocore.exceptions import BotoCoreError
 from urllib3.exceptions import HTTPError
 
+from shim.store.signature import signed
 from shim.task.names import split_url
 
 if TYPE_CHECKING:
@@ -48,12 +48,13 @@ class DirectRequests:
         if bucket in self._elsewhere:
             return None
         with suppress(BotoCoreError, HTTPError):
-            address = self._address_of(bucket) + quote(key) + "?" * bool(query) + urlencode(query, quote_via=quote)
-            request = AWSRequest(method, address, headers, body, stream_output=True)
+            address = self._address_of(bucket) + quote(key)
+            address += f"?{urlencode(sorted(query.items()), quote_via=quote)}" if query else ""
             if self._credentials:
                 keys = self._credentials.get_frozen_credentials()
-                S3SigV4Auth(keys, "s3", self._s3.meta.region_name).add_auth(request)
-            response = self._connections.send(request.prepare())
+                headers = signed(method, address, headers, body, keys, self._s3.meta.region_name)
+            request = AWSPreparedRequest(method, address, headers, body or None, stream_output=True)  # type: ignore[arg-type]
+            response = self._connections.send(request)
             content = response.raw.read(LARGEST_BODY + 1, decode_content=False)
             if len(content) > LARGEST_BODY or response.raw.length_remaining:
                 response.raw.close()
