@@ -19,18 +19,18 @@ def signed(
     url, now = urlsplit(address), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     body_digest, scope = hashlib.sha256(body).hexdigest(), f"{now[:8]}/{region}/s3/aws4_request"
     headers = {
-        **{name.lower(): value for name, value in headers.items()},
-        "host": url.netloc.rpartition("@")[2].removesuffix(DEFAULT_PORTS[url.scheme]).lower(),
-        "x-amz-content-sha256": body_digest,
-        "x-amz-date": now,
-        **({"x-amz-security-token": keys.token} if keys.token else {}),
+        **headers,
+        "Host": url.netloc.rpartition("@")[2].removesuffix(DEFAULT_PORTS[url.scheme]).lower(),
+        "X-Amz-Content-SHA256": body_digest,
+        "X-Amz-Date": now,
+        **({"X-Amz-Security-Token": keys.token} if keys.token else {}),
     }
-    headers = dict(sorted(headers.items()))
-    names, lines = ";".join(headers), "".join(f"{name}:{value}\n" for name, value in headers.items())
+    covered = dict(sorted((name.lower(), value) for name, value in headers.items()))
+    names, lines = ";".join(covered), "".join(f"{name}:{value}\n" for name, value in covered.items())
     request = "\n".join([method, url.path, url.query, lines, names, body_digest])
     statement = "\n".join([ALGORITHM, now, scope, hashlib.sha256(request.encode()).hexdigest()])
     signature = f"AWS4{keys.secret_key}".encode()
     for part in (*scope.split("/"), statement):
         signature = hmac.new(signature, part.encode(), "sha256").digest()
     proof = f"Credential={keys.access_key}/{scope}, SignedHeaders={names}, Signature={signature.hex()}"
-    return headers | {"authorization": f"{ALGORITHM} {proof}"}
+    return headers | {"Authorization": f"{ALGORITHM} {proof}"}

@@ -23,6 +23,6 @@ from shim.store.signature import signed
 def test_a_request_is_signed_as_botocore_signs_it(method, address, headers, body, token, monkeypatch):
     keys = ReadOnlyCredentials("id", "se/cr+et", token)
     ours = signed(method, address, headers, body, keys, "eu-west-1")
-    monkeypatch.setattr("botocore.auth.SIGV4_TIMESTAMP", ours["x-amz-date"])  # a format that gives the same moment
+    monkeypatch.setattr("botocore.auth.SIGV4_TIMESTAMP", ours["X-Amz-Date"])  # a format that gives the same moment
     S3SigV4Auth(keys, "s3", "eu-west-1").add_auth(theirs := AWSRequest(method, address, headers, body))
-    assert ours == {name.lower(): value for name, value in theirs.headers.items()} | {"host": ours["host"]}
+    assert ours == dict(theirs.headers.items()) | {"Host": ours["Host"]}
