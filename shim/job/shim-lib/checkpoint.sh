@@ -245,7 +245,7 @@ save_after_command() {
     *) give_up "$EXIT_STORE_AFTER" "${problem#shim: }" ;;
     esac
     [ "$cause" != timeout ] || reason="$reason \`shim retry\` goes on from its checkpoint."
-    [ "$cause" = command ] && [ "$exit_code" = "$SAVE_AND_RESTART" ] || return $?
+    [ "$cause" = command ] && [ "$exit_code" = "$SAVE_AND_RESTART" ] || return 1
     [ -e "$saves/progressed" ] || { warn "it exited $exit_code without changing $checkpoint, so it is not started again." && false; }
 }
 

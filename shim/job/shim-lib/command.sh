@@ -106,7 +106,7 @@ await_command() {
     deadline_ms=$((now_ms + grace_seconds * 1000))
     while signal_command "${1:-0}"; do
         read_clock
-        [ "$now_ms" -lt "$deadline_ms" ] || return $?
+        [ "$now_ms" -lt "$deadline_ms" ] || return 1
         nap 0.1
     done
 }

@@ -26,7 +26,7 @@ download() {
         damaged*)
             complaint=${wanted%%"$NEWLINE"*} && wanted=${wanted#*"$NEWLINE"} round=$((round + 1))
             trouble=corrupt complaint="it arrived damaged: ${complaint#damaged }"
-            [ "$round" -lt "$tries" ] || return $?
+            [ "$round" -lt "$tries" ] || return 1
             back_off "$round"
             ;;
         esac

@@ -20,7 +20,7 @@ choose_staging() {
 
 # mount_instead ROLE SOURCE TARGET succeeds if the place is mounted, so that there is nothing to fetch.
 mount_instead() {
-    [ "$staging" != fetch ] && [ "$2" != - ] || return $?
+    [ "$staging" != fetch ] && [ "$2" != - ] || return 1
     if mount_prefix "$@"; then
         log "Mounted $2 at $3."
     elif [ "$staging" = mount ]; then

@@ -41,7 +41,7 @@ place() {
     inputs) if is_fuse "$work"; then directory=$task/fetched; else directory=$work; fi ;;
     esac
     ! mount_instead "$2" "$6" "$target" || return 0
-    [ -z "$cause" ] || return $?
+    [ -z "$cause" ] || return 1
     [ "$1" != - ] && [ ! -e "$job/kept$directory/$1" ] || return 0
 
     list=$(read_plan list "$1") || crash "read the plan"

@@ -69,7 +69,7 @@ check_container() {
 has_sites_proxy() {
     # shellcheck disable=SC2016 # awk's
     local mention='tolower($0) ~ /https?_proxy=/'
-    [ -n "${http_proxy-}${https_proxy-}${HTTP_PROXY-}${HTTPS_PROXY-}" ] || return $?
+    [ -n "${http_proxy-}${https_proxy-}${HTTP_PROXY-}${HTTPS_PROXY-}" ] || return 1
     awk "/^Environment = / && $mention { found = 1 } END { exit !found }" "${_CONDOR_JOB_AD:-/dev/null}" && return $?
     (set +f && awk "$mention { exit 1 }" /.singularity.d/env/*) 2>/dev/null
 }
