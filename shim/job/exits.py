@@ -30,8 +30,9 @@ STAGING_ALLOWANCE = 12 * 3600
 """Added to a job's time limit. The bootstrap keeps each task's limit; this is for a bootstrap that is itself frozen."""
 
 HOPELESS = (
-    "not found|no such (file|image)|does not exist|(manifest|name).unknown|denied|unauthorized|invalid"
-    "|no matching|architecture|returned (error: )?40"
+    "(not found|no such (file|image)|does not exist|(manifest|name).unknown|denied|unauthorized|invalid"
+    "|no matching|architecture|returned (error: )?40)"
+    "(?![a-z ]* skipping|!)"  # those are a worker's complaints about its own plugins, and another may have them all
 )
 """What runtimes, registries and transfer plugins say when trying again is no use."""
 

@@ -19,6 +19,7 @@ from shim.submit.dry_run import descriptions
 
 classad2 = pytest.importorskip("classad2")
 DEFAULTS = {"name": "t", "image": "unused:1", "command": "true"}
+SKIPPED_PLUGIN = "FILETRANSFER: Failed to execute /libexec/stash_plugin -classad: No such file or directory skipping"
 
 
 def keys(settings=None, **fields):
@@ -69,6 +70,9 @@ def test_plain_variables_become_a_key_unless_they_would_steer_the_bootstrap():
         (held(35, reason="i/o timeout"), "release"),
         (held(35, reason="i/o timeout", times=4), "remove"),
         (held(13, 2, "(errno 2) No such file or directory"), "remove"),
+        (held(13, 0, f"Failed to transfer files: {SKIPPED_PLUGIN}"), "release"),
+        (held(13, 0, "FILETRANSFER: plugin for type http not found!"), "release"),
+        (held(13, 0, f"The requested URL returned error: 404|{SKIPPED_PLUGIN}"), "remove"),
         (held(3, Exit.STORE_AFTER.value), "release"),
         (held(3, Exit.STORE_AFTER.value) | {"EnteredCurrentStatus": 2**40}, "leave"),  # still backing off
         (held(47), "remove"),
