@@ -20,6 +20,10 @@ from tests.support.waiting import eventually
 LEASE_SECONDS = 90  # a killed worker's jobs would otherwise wait 40 minutes
 
 
+def _queue() -> list[str]:
+    return output("condor_q", "-all", "-af:j", "JobStatus").splitlines()
+
+
 class Audit:
     def __init__(self, bench: Bench, name: str, secret: str) -> None:
         self.bench, self.store = bench, Store(load_settings())
@@ -36,7 +40,16 @@ class Audit:
         self.saw_keys = self.saw_keys or bool(self.files_with_a_secret([self.bench.sandbox.state_directory]))
         return {submitted.entry.name for submitted in self.submitted_tasks() if submitted.has_ended}
 
+    def await_leases(self) -> None:
+        """A schedd and a worker that have lost each other keep the job, and its files, until its lease ends."""
+        if lingering := _queue():
+            click.echo(f"Still in the queue after the last result: {lingering}")
+        home = self.bench.sandbox.directory
+        with suppress(AssertionError):
+            eventually(lambda: not any(home.glob("pool/execute*/dir_*")) and not _queue(), 2 * LEASE_SECONDS)
+
     def findings(self) -> dict[str, int]:
+        self.await_leases()
         failures = self.failures()
         click.echo(f"Failures that were not the command's, before a rerun: {dict(Counter(c for c, _ in failures))}")
         for reason, count in Counter(re.sub(r"\d+", "N", reason) for _, reason in failures).most_common(8):
@@ -46,7 +59,7 @@ class Audit:
             "lost tasks": sum(cause == "lost" for cause, _ in failures),
             "tasks failed by the broken worker": sum(by_broken),
             "duplicate jobs": self.duplicates(),
-            "jobs left in the queue": len(output("condor_q", "-all", "-af", "ClusterId").split()),
+            "jobs left in the queue": len(_queue()),
             "files and objects that hold a key": self.leaks(),
         }
 
@@ -72,15 +85,13 @@ class Audit:
         jobs = Counter((token, int(job)) for token, job, _ in turned_away)
         early = (p for p in self.run_index.superseded() if not p.has_ended)
         ran = {(p.batch.token, p.job) for p in self.submitted_tasks() if p.has_ended}
-        assert len(ran & jobs.keys()) > 0.99 * len(ran), "the history is incomplete"
+        assert len(ran & jobs.keys()) > 0.99 * len(ran), f"the history lacks {ran - jobs.keys()}"
         return sum(jobs[p.batch.token, p.job] for p in early) + jobs.total() - len(jobs)
 
     def leaks(self) -> int:
         """In the job ads, the pool's logs, the workers' disks, the launchers' logs and state, and the bucket."""
         assert self.saw_keys
         home = self.bench.sandbox.directory
-        with suppress(AssertionError):  # a worker that lost its schedd keeps the job's files until the lease ends
-            eventually(lambda: not any(home.glob("pool/execute*/dir_*")), 2 * LEASE_SECONDS)
         kept = ("pool/spool", "pool/every-job", "pool/log", "objects/shim")
         places = [*home.glob("pool/execute*"), *(home / name for name in kept)]
         found = self.files_with_a_secret([*places, self.bench.sandbox.state_directory])
