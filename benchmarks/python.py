@@ -7,7 +7,7 @@ from contextlib import chdir
 from statistics import median
 
 from benchmarks.bench import Bench, cost, new_name, output
-from benchmarks.scheduling import Row, drain, in_turn
+from benchmarks.scheduling import Row, drain, in_turn, queued
 from tests.support.python_image import python_image
 
 CALLS = """
@@ -36,7 +36,7 @@ rule make:
 def function_calls(bench: Bench) -> Iterator[Row]:
     def queue(manner: str) -> float:
         seconds = cost(sys.executable, "-Pc", CALLS, bench.image, manner).seconds
-        assert len(output("condor_q", "-all", "-af", "ClusterId").split()) == 1000
+        assert len(queued()) == 1000
         drain()
         return seconds
 

@@ -69,11 +69,15 @@ def _then_drain(seconds: float) -> float:
     return seconds
 
 
+def queued() -> list[str]:
+    return output("condor_q", "-all", "-af:j", "JobStatus").splitlines()
+
+
 def drain() -> None:
     """Leave the queue empty and the worker unclaimed, so that each measurement starts alike."""
-    if output("condor_q", "-all", "-af", "ClusterId"):
+    if queued():
         output("condor_rm", "-all")
-    eventually(lambda: not output("condor_q", "-all", "-af", "ClusterId"), 600)
+    eventually(lambda: not queued(), 600)
     eventually(lambda: "Claimed" not in output("condor_status", "-af", "State").split())
     time.sleep(1)
 

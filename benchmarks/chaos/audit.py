@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from benchmarks.bench import Bench, output
+from benchmarks.scheduling import queued
 from shim.formats.keys import RunKeys
 from shim.formats.records import MAX_RECORD_BYTES
 from shim.settings import load_settings
@@ -18,10 +19,6 @@ from shim.track.run_index import RunIndex, SubmittedTask
 from tests.support.waiting import eventually
 
 LEASE_SECONDS = 90  # a killed worker's jobs would otherwise wait 40 minutes
-
-
-def _queue() -> list[str]:
-    return output("condor_q", "-all", "-af:j", "JobStatus").splitlines()
 
 
 class Audit:
@@ -42,11 +39,11 @@ class Audit:
 
     def await_leases(self) -> None:
         """A schedd and a worker that have lost each other keep the job, and its files, until its lease ends."""
-        if lingering := _queue():
+        if lingering := queued():
             click.echo(f"Still in the queue after the last result: {lingering}")
         home = self.bench.sandbox.directory
         with suppress(AssertionError):
-            eventually(lambda: not any(home.glob("pool/execute*/dir_*")) and not _queue(), 2 * LEASE_SECONDS)
+            eventually(lambda: not any(home.glob("pool/execute*/dir_*")) and not queued(), 2 * LEASE_SECONDS)
 
     def findings(self) -> dict[str, int]:
         self.await_leases()
@@ -59,7 +56,7 @@ class Audit:
             "lost tasks": sum(cause == "lost" for cause, _ in failures),
             "tasks failed by the broken worker": sum(by_broken),
             "duplicate jobs": self.duplicates(),
-            "jobs left in the queue": len(_queue()),
+            "jobs left in the queue": len(queued()),
             "files and objects that hold a key": self.leaks(),
         }
 
