@@ -16,13 +16,15 @@ if TYPE_CHECKING:
     from shim.api.setup import StoreAccess, configure, doctor, sdk_variables, store_access, write_settings
     from shim.api.software import Builder, Built, linux_subdir
     from shim.errors import NOT_THE_COMMAND, InvalidInputError, SchedulerError, ShimError, StoreError, some_of
-    from shim.formats import CLEANED, Cause, State, Status
+    from shim.formats import CLEANED, SIZING, Cause, State, Status
     from shim.functions.modules import needs_of, places_of
     from shim.launcher.naming import fresh_name
     from shim.logs import holds_a_secret, is_logging_json, log, printable
     from shim.readers.docker_flags import split_line
     from shim.readers.local_files import left_out_of
     from shim.readers.templates import TaskList
+    from shim.reports import wording
+    from shim.reports.origin import origin_in_words
     from shim.reports.text import csv_text, table
     from shim.reports.why import SCREENFUL
     from shim.store import UnreachableError
@@ -32,14 +34,24 @@ if TYPE_CHECKING:
 # The lightest come first, since each is imported in the search for a later one's names.
 _MODULES = (
     *("errors", "logs", "formats", "task", "reports.text", "readers.docker_flags", "api.reading", "api.setup"),
-    *("api.job", "api.run", "api.executor", "api.functions", "launcher.naming", "supervisor.orders", "reports.why"),
+    *(
+        "api.job",
+        "api.run",
+        "api.executor",
+        "api.functions",
+        "launcher.naming",
+        "supervisor.orders",
+        "reports.why",
+        "reports.origin",
+    ),
     *("store", "api.software", "functions.modules", "readers.local_files"),
 )
+_WHOLE_MODULES = {"sandbox": "shim.sandbox", "wording": "shim.reports.wording"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "sandbox":
-        return import_module("shim.sandbox")
+    if name in _WHOLE_MODULES:
+        return import_module(_WHOLE_MODULES[name])
     for module in (import_module(f"shim.{each}") for each in _MODULES if not name.startswith("_")):
         if hasattr(module, name):
             return globals().setdefault(name, getattr(module, name))

@@ -1,5 +1,6 @@
 """The Python entry point, which reads like a `concurrent.futures.Executor`."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +9,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Self
 
 from shim.api.job import Job, as_completed
+from shim.api.reading import PathName
 from shim.api.run import Run
 from shim.errors import InvalidInputError, SchedulerError, StoreError, counted, refuse_all
 from shim.formats import Command
@@ -21,7 +23,8 @@ from shim.launcher.submit import forecast
 from shim.logs import log
 from shim.plan.assessment import NEW
 from shim.readers.templates import TaskList
-from shim.reports.show import list_runs
+from shim.reports.origin import origin_of
+from shim.reports.runs import addresses, list_runs, recent_runs
 from shim.results.clean import clean
 from shim.results.clean_software import clean_software
 from shim.settings import load_settings
@@ -71,7 +74,7 @@ class Executor:
         self._services.open_backend_early()
         jobs, decision = self._submit(replace(self._request(tasks, pack, force, self._numbers), relock=relock))
         if count := sum(not entry.source for _, entry in decision.now):
-            more = f" {len(decision.later)} more will follow, as their inputs are made." if decision.later else ""
+            more = f" {len(decision.later)} more will follow." if decision.later else ""
             log.info(f"Submitted {counted(count, 'task')} as {self.name}.{more}", run=self.name)
         return Run(self._launcher(self.name), [job.name for job in jobs])
 
@@ -140,6 +143,18 @@ class Executor:
     def runs(self) -> list[dict[str, Any]]:
         """What `shim list --json` prints."""
         return list_runs(self._services)
+
+    def recent(self) -> list[dict[str, Any]]:
+        """What `shim status --json` prints with no run: one's runs that are under way, and the latest that ended."""
+        return recent_runs(self._services)
+
+    def show(self, file: PathName) -> dict[str, Any]:
+        """What `shim show FILE --json` prints: the task that made a fetched file or an s3:// object."""
+        return origin_of(self._services, os.fspath(file))
+
+    def addresses(self, start: str = "") -> list[str]:
+        """The runs whose names start so; or after `RUN/`, its steps and tasks. It asks no scheduler."""
+        return addresses(self._services, start)
 
     def clean(
         self,
@@ -211,6 +226,7 @@ class Executor:
                 for _ in as_completed(self._submitted):
                     pass
             for launcher in self._launchers.values():
+                launcher.release_the_unsized()
                 launcher.leave(wait=wait)
             own = self._launchers.get(self.name)
             if wait and own and (clash := clash_among(own.tracker, [job.name for job in self._submitted])):

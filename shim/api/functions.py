@@ -96,7 +96,9 @@ class FunctionExecutor(concurrent.futures.Executor):
             self._changed.wait_for(lambda: not (self._unsent or self._is_sending))
         if cancel_futures:
             self._cancel_calls_not_started()
-        if wait:
+        if not wait:
+            self._launcher.release_the_unsized()
+        else:
             try:
                 self._thread.join()
             except KeyboardInterrupt:

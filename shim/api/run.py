@@ -15,6 +15,7 @@ from shim.launcher.wants import lacking_secrets
 from shim.logs import log
 from shim.plan import IMAGE
 from shim.reports import show, why
+from shim.reports.oversized import oversized
 from shim.results import logs
 from shim.results.collect import Collected, collect
 from shim.results.fetch import Fetching, Globs, fetch
@@ -51,6 +52,11 @@ class Run:
     def needs_a_launcher(self) -> bool:
         """Whether some of the run's tasks have yet to be submitted."""
         return bool(self._tracker.waiting())
+
+    @property
+    def has_later_steps(self) -> bool:
+        """Whether some of them wait for other tasks' outputs."""
+        return not self._tracker.held_back().issuperset(self._tracker.waiting())
 
     @property
     def is_supervised(self) -> bool:
@@ -210,6 +216,11 @@ class Run:
             raise InvalidInputError(f"No checkpoint of {self.name} is stored. {remedy}")
         log.info(f"Fetched and verified {counted(len(files), 'file')} in {home}.")
         return files
+
+    def oversized(self) -> list[str]:
+        """A sentence for each request that was far larger than what its tasks used."""
+        with self._launcher.lock:
+            return list(oversized(self._tracker, self._tasks))
 
     def statistics(self) -> "Statistics":
         """Read once, for its `render(form)` to show in any number of forms."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from shim import api
+from shim.cli import completion
 
 F = TypeVar("F", bound=Callable[..., Any])
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -28,7 +29,7 @@ def _checked(_: click.Context, __: click.Parameter, address: str | None) -> str 
     return address if address is None else api.checked_address(address)
 
 
-address_argument = click.argument("address", metavar="RUN[/TASK]")
+address_argument = click.argument("address", metavar="RUN[/TASK]", shell_complete=completion.addresses)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON, one object a line.")
 profile_option = click.option("--profile", help="A named set of settings, or a .toml file of them.")
 detach_option = click.option("--detach", is_flag=True, help="Submit and return. A pipeline is left to a supervisor.")
@@ -59,8 +60,10 @@ force_option = click.option("--force", is_flag=True, help="Run what is done too,
 pack_option = click.option("--pack", type=click.IntRange(1), help="Run this many tasks in each job, in turn.")
 resource_options = options(
     click.option("--cpus", type=int, help="Cores.  [default: 1]"),
-    click.option("--memory", metavar="SIZE", help="Like 512M or 4G.  [default: 1G]"),
-    click.option("--disk", metavar="SIZE", help="[default: 2G and twice the inputs]"),
+    click.option(
+        "--memory", metavar="SIZE", help="Like 512M or 4G; or auto, to go by what the tasks use.  [default: 1G]"
+    ),
+    click.option("--disk", metavar="SIZE", help="The same.  [default: 2G and twice the inputs]"),
     click.option("--gpus", type=int),
     click.option("--gpu-memory", metavar="SIZE", help="The least that each GPU must have."),
     click.option("--gpu-capability", metavar="NUMBER", help="The least CUDA compute capability, like 8.0."),

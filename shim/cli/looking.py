@@ -1,12 +1,15 @@
 """The commands that tell of runs, and change nothing."""
 
+import time
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import click
 
 from shim import api
-from shim.cli import common, wording
+from shim.api import wording
+from shim.cli import common, completion
 
 MOST_STATUSES = 50
 MOST_REASONS = 20
@@ -14,11 +17,40 @@ MOST_SHOWN = 20
 LIST_COLUMNS = ("run", "submitted", "tasks", "succeeded", "failed", "cancelled", "blocked", "stale", "open")
 
 
-@common.run_command
+@click.command
+@click.argument("address", metavar="[RUN[/TASK]]", required=False, shell_complete=completion.addresses)
+@common.profile_option
 @click.option("--all", "show_all", is_flag=True, help=f"List every task, even past {MOST_STATUSES}.")
 @common.json_option
-def status(run: "api.Run", show_all: bool, as_json: bool) -> None:
-    """Show the state of a run's tasks. It changes nothing in the store or the queue."""
+def status(address: str | None, profile: str | None, show_all: bool, as_json: bool) -> None:
+    """Show the state of a run's tasks. It changes nothing in the store or the queue.
+
+    With no run, it lists yours that are under way, and the latest that ended.
+    """
+    with common.executor(profile=profile) as pool:
+        if address is not None:
+            _print_tasks(pool.open(address), show_all=show_all, as_json=as_json)
+        elif as_json:
+            common.print_json(pool.recent())
+        else:
+            _print_recent(pool.recent())
+
+
+def _print_recent(runs: list[dict[str, Any]]) -> None:
+    def when(run: dict[str, Any]) -> str:
+        if run["under_way"]:
+            return "waits for `shim wait`" if run["needs_a_launcher"] else "under way"
+        return time.strftime("ended %a %d %b %H:%M", time.localtime(run["last_change"]))
+
+    if not runs:
+        api.log.info("You have no run here. `shim list` shows everyone's, and `shim run` starts one.")
+        return
+    rows = ((run["run"], when(run), run["directory"] or "", run["summary"]) for run in runs)
+    click.echo(api.table(("run", "state", "from", "tasks"), rows))
+    api.log.info(f"Next: {runs[0]['next']}")
+
+
+def _print_tasks(run: "api.Run", *, show_all: bool, as_json: bool) -> None:
     statuses = run.statuses(most_reasons=MOST_REASONS)
     if as_json:
         common.print_statuses(statuses)
@@ -62,15 +94,31 @@ def why(run: "api.Run", as_json: bool) -> None:
             click.echo(f"The same goes for {api.some_of(others)}.")
 
 
-@common.run_command
+@click.command
+@click.argument("subject", metavar="RUN[/TASK]|FILE", shell_complete=completion.addresses_or_files)
+@common.profile_option
 @click.option("--all", "show_all", is_flag=True, help=f"Every task, even past {MOST_SHOWN}, and every file.")
 @common.json_option
-def show(run: "api.Run", show_all: bool, as_json: bool) -> None:
-    """Show what was run, on what, and what came of it. That includes the image's digest, the hosts and core-hours."""
-    if as_json:
-        common.print_json(run.show())
-    else:
-        click.echo(run.describe(None if show_all else MOST_SHOWN))
+def show(subject: str, profile: str | None, show_all: bool, as_json: bool) -> None:
+    """Show what was run, on what, and what came of it. That includes the image's digest, the hosts and core-hours.
+
+    Of a fetched FILE or an s3:// object, it shows the task that made it, and says if it has been changed since.
+    """
+    with common.executor(profile=profile) as pool:
+        origin = pool.show(subject) if _is_a_file(pool, subject) else None
+        if as_json:
+            common.print_json([origin] if origin else pool.open(subject).show())
+        elif origin:
+            click.echo(api.origin_in_words(origin, has_every_file=show_all))
+        else:
+            click.echo(pool.open(subject).describe(None if show_all else MOST_SHOWN))
+
+
+def _is_a_file(pool: "api.Executor", subject: str) -> bool:
+    """Where a file has a task's address for its path, the address counts, and ./ names the file."""
+    if subject.startswith((".", "/", "s3:")) or subject.rstrip("/").count("/") > 1:
+        return True
+    return Path(subject).is_file() and subject not in pool.addresses(subject)
 
 
 @common.run_command

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from shim import api
-from shim.cli import common
+from shim.cli import common, completion
 
 
 @common.run_command
@@ -41,7 +41,7 @@ def collect(run: "api.Run", file: str) -> int:
 
 
 @click.command
-@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@click.argument("runs", nargs=-1, metavar="[RUN]...", shell_complete=completion.runs)
 @click.option("--older-than", metavar="AGE", help="Every finished run in which nothing has happened for this long.")
 @click.option("--environments", is_flag=True, help="The environments and converted images that no run has.")
 @click.option("--keep-logs", is_flag=True, help="Delete only the outputs. Logs, markers and records stay.")

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from shim import api, engines
-from shim.cli import common
+from shim.cli import common, completion
 from shim.cli.waiting import leave_or_wait
 
 TASK_FILE_SUFFIXES = (".yaml", ".yml", ".toml")
@@ -53,7 +53,11 @@ class RunCommand(click.Command):
 @click.option("--cache", is_flag=True, default=None, help="The task is deterministic: take its result from any run.")
 @common.submit_key_option
 @common.pool_options
-@click.option("--name", help="The run's name. Under an earlier run's, only what failed or changed runs again.")
+@click.option(
+    "--name",
+    shell_complete=completion.runs,
+    help="The run's name. Under an earlier run's, only what failed or changed runs again.",
+)
 @click.option("--each", "table", type=common.FILE, help="One task for each row of this CSV or TSV.")
 @click.option("--columns", metavar="A,B", help="With --each, the table has no header, and these are its columns.")
 @_repeated("--grid", metavar="NAME=A,B", help="A row for each combination of these values.")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from shim import api
-from shim.api import State, Status, format_duration, log
-from shim.cli import common, wording
+from shim.api import State, Status, format_duration, log, wording
+from shim.cli import common
 
 INTERRUPTED = 130
 if TYPE_CHECKING:
@@ -53,9 +53,12 @@ def _wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool) -> int:
     except KeyboardInterrupt:
         wait, cancel = wording.typed("wait", run.name), wording.typed("cancel", run.name)
         api.log.info(f"Detached; the run goes on. Return with {wait}, or stop it with {cancel}.")
-        if run.needs_a_launcher and not run.is_supervised:
+        if run.has_later_steps and not run.is_supervised:
             api.log.info(f"Its later steps start only while a launcher waits: `shim wait {run.name} --supervise`.")
         sys.exit(INTERRUPTED)
+    with suppress(api.StoreError):  # the run's outcome does not depend on it
+        for line in run.oversized():
+            api.log.info(line)
     for line in () if is_one else wording.failures(statuses):
         api.log.info(line)
     first = statuses[0]
@@ -68,17 +71,20 @@ def _wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool) -> int:
 def watch(run: "api.Run") -> list[Status]:
     """Wait for the tasks to end, and return their final statuses."""
     statuses = {status.task: status for status in run.statuses()}
-    unremarkable = (s for s in statuses.values() if s.state.is_final or (s.state is State.WAITING and not s.reason))
-    said = {status.task: _gist(status) for status in unremarkable}
+    said = {status.task: _gist(status) for status in statuses.values() if status.state.is_final}
     silence = _Silence(run)
     with _display(run) as display:
         for latest in run.follow():
             statuses.update((status.task, status) for status in latest)
-            changed = [status for status in latest if said.get(status.task) != _gist(status)]
+            changed = [s for s in latest if said.get(s.task) != _gist(s) and not _only_waits(s)]
             said.update((status.task, _gist(status)) for status in changed)
             display.show(statuses, changed)
             silence.check(broken=bool(changed))
     return list(statuses.values())
+
+
+def _only_waits(status: Status) -> bool:
+    return status.state is State.WAITING and status.reason in (None, api.SIZING)
 
 
 def _gist(status: Status) -> tuple[State, str | None]:

@@ -124,6 +124,10 @@ def cache_prefix(root: str) -> str:
     return f"{shared_prefix(root)}cache/{FORMAT}/"
 
 
+def usage_url(root: str, kind: str) -> str:
+    return f"{shared_prefix(root)}usage/{FORMAT}/{kind}"
+
+
 def shared_prefix(root: str) -> str:
     """What all runs share: bundles and s5cmd, each addressed by its content."""
     return f"{root}{PRIVATE}/"

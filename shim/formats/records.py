@@ -49,7 +49,8 @@ class Record(_Versioned, frozen=True):
     fetch_ms: int
     run_ms: int
     upload_ms: int
-    peak_memory_kb: int  # 0 when the command ended before the first sample
+    peak_memory_kb: int  # 0 when nothing measured it
+    cpu_ms: int | None = None  # the first two releases did not measure it
     disk_kb: int
     slot_memory_mb: int  # 0 when the backend does not say
     slot_disk_kb: int

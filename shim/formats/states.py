@@ -7,6 +7,7 @@ from typing import Any
 from shim.errors import NOT_THE_COMMAND
 
 CLEANED = "Its outputs were deleted by `shim clean`."
+SIZING = "It waits to learn what the first tasks of its step use."
 
 
 class State(StrEnum):

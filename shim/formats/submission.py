@@ -41,6 +41,7 @@ class Want:
     bundles: dict[str, str] | None = None  # the stored copy of each local input
     package_list: str | None = None  # the key of its `conda` and `pip` as they were read
     cache: str | None = None  # with `cache: true`, what counts for the cache beside the fingerprint
+    kind: str | None = None  # with a request of `auto`, the key of the tasks that it is sized with
     older_digests: dict[str, str] | None = None  # in the place of `contents`, from formats 1 and 2
     has_every_cell: bool = False  # as tasks of those formats have, whichever they name
 
@@ -77,6 +78,8 @@ class Batch:
     token: str
     pack: int
     entries: list[Entry]
+    memory: int | None = None  # in bytes, what a request of `auto` came to
+    disk: int | None = None
 
     @property
     def is_from_cache(self) -> bool:

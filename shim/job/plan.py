@@ -90,6 +90,7 @@ class Planner:
     settings: Settings
     image: ImageConfig
     packages: FetchList
+    peak_units: int
     now: float = field(default_factory=time.time)
 
     def plans(self) -> Iterator[str]:
@@ -128,7 +129,11 @@ class Planner:
             stall_seconds=settings.stall_timeout,
             has_checkpoints=self.needs.checkpoints and "yes",
             grace_seconds=self.needs.checkpoints and max(1, settings.checkpoint_grace // 2),
-            memory_retries=len(self.needs.memory_steps) - 1,
+            memory_retries=not self.needs.auto_memory and len(self.needs.memory_steps) - 1,
+            most_memory_mb=self.needs.auto_memory and self.needs.memory_steps[-1],
+            most_disk_kb=self.needs.auto_disk and self.needs.disk_steps[-1] * 1024,
+            ample_memory_mb=self.needs.ample_memory,
+            peak_units=self.peak_units,
         )
         return _section("job", "all", variables)
 

@@ -5,11 +5,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shim.errors import InvalidInputError
+from shim.job.kinds import kind_of
 from shim.settings import Settings
-from shim.task import IMAGELESS_UNIVERSES, MIB, Image, ImageKind, Mount, Runtime, Task, format_duration, is_url, names
+from shim.task import (
+    AUTO,
+    GIB,
+    IMAGELESS_UNIVERSES,
+    MIB,
+    Image,
+    ImageKind,
+    Mount,
+    Runtime,
+    Task,
+    format_duration,
+    is_url,
+    names,
+)
 
 DEFAULT_MEMORY = 1024 * MIB
 SPARE_DISK = 2048 * MIB
+GENEROUS_MEMORY = 2 * GIB  # for each core
+GENEROUS_DISK = 8 * GIB
+MOST_MEMORY, MOST_DISK = 1024 * GIB, 16384 * GIB  # where neither a setting nor the pool tells
 ENVIRONMENT_PREFIX = "/var/tmp/shim-env"
 """Where a job finds its packages. Every job has a /var/tmp of its own, so this needs no mount."""
 
@@ -39,10 +56,20 @@ class JobRequirements:
     is_spooled: bool = False  # each job's files are copied to a schedd elsewhere
     sites: int = 1  # how many the machines that could run it are at
     shares_image: bool = False  # every machine can keep one copy of an image file for all its jobs
+    kind: str | None = None  # of its tasks, if either request is `auto`
+    auto_memory: bool = False
+    auto_disk: bool = False
+    least_disk: int = 0  # MiB, for its software and its inputs
+    ample_memory: int = 0  # MiB: the generous request, if the first has been lowered from that
 
     @property
     def scratch_to_mount(self) -> list[str]:
         return [path for path in self.scratch if not names.is_temporary(path)]
+
+    @property
+    def growths(self) -> int:
+        """How often the bootstrap may ask for a larger slot."""
+        return max(len(self.memory_steps), len(self.disk_steps)) if self.kind else 0
 
     def with_default_disk(self, input_bytes: int, settings: Settings) -> "JobRequirements":
         """An image file and the packages lie in the job's own directory, and count there beside what is asked."""
@@ -50,15 +77,30 @@ class JobRequirements:
         software = self.fetched_software_bytes + (
             Path(self.image.location).stat().st_size if self.image and is_file else 0
         )
+        if self.auto_disk:
+            steps = _steps_up_to(GENEROUS_DISK + software + 2 * input_bytes, settings.max_disk or MOST_DISK)
+            return replace(self, disk_steps=steps, least_disk=math.ceil((software + input_bytes) / MIB))
         if self.disk_steps:
             return replace(self, disk_steps=tuple(step + math.ceil(software / MIB) for step in self.disk_steps))
         disk = SPARE_DISK + software + 2 * input_bytes
         return replace(self, disk_steps=_steps(disk, settings.max_disk, _disk_retries(settings)))
 
-    def capped(self, memory_mib: int) -> "JobRequirements":
-        """Without the raised requests that no machine could meet, since they would wait for ever."""
-        first, *raised = self.memory_steps
-        return replace(self, memory_steps=tuple(sorted({first, *(max(first, min(s, memory_mib)) for s in raised)})))
+    def starting_at(self, memory: int | None, disk: int | None) -> "JobRequirements":
+        """In bytes, for the requests that are `auto`. One that is outgrown goes straight to the generous one."""
+        needs = self
+        if self.auto_memory and memory:
+            needs = replace(needs, memory_steps=_from(memory // MIB, self.memory_steps))
+            needs = replace(needs, ample_memory=self.memory_steps[0])
+        if self.auto_disk and disk:
+            needs = replace(needs, disk_steps=_from(max(disk // MIB, self.least_disk + GIB // MIB), self.disk_steps))
+        return needs
+
+    def capped(self, memory_mib: int, disk_mib: int | None = None) -> "JobRequirements":
+        """Without the requests of the shim's own choice that no machine could meet, since they would wait for ever."""
+        least_memory = 1 if self.auto_memory else self.memory_steps[0]
+        least_disk = self.least_disk if self.auto_disk else self.disk_steps[0]
+        memory, disk = _within(self.memory_steps, least_memory, memory_mib), self.disk_steps
+        return replace(self, memory_steps=memory, disk_steps=_within(disk, least_disk, disk_mib) if disk_mib else disk)
 
 
 def requirements_of(task: Task, settings: Settings, pack: int = 1) -> JobRequirements:
@@ -86,8 +128,8 @@ def requirements_of(task: Task, settings: Settings, pack: int = 1) -> JobRequire
         gpus=task.gpus,
         gpu_memory=task.gpu_memory and math.ceil(task.gpu_memory / MIB),
         gpu_capability=task.gpu_capability,
-        memory_steps=_steps(task.memory or DEFAULT_MEMORY, settings.max_memory, settings.resource_retries),
-        disk_steps=_steps(task.disk, settings.max_disk, _disk_retries(settings)) if task.disk else (),
+        memory_steps=_memory_steps(task, settings),
+        disk_steps=_steps(task.disk, settings.max_disk, _disk_retries(settings)) if isinstance(task.disk, int) else (),
         scratch=task.scratch_directories,
         worker_mounts=tuple(mount for mount in on_workers if mount not in given),
         site_mounts=tuple(mount.target for mount in given),
@@ -96,6 +138,9 @@ def requirements_of(task: Task, settings: Settings, pack: int = 1) -> JobRequire
         url_schemes=url_schemes(task),
         exports_keys=task.export_credentials or settings.export_credentials,
         has_base=task.has_packages and not task.image,
+        kind=kind_of(task),
+        auto_memory=task.memory == AUTO,
+        auto_disk=task.disk == AUTO,
     )
     if imageless and (needs.scratch or needs.worker_mounts):
         raise InvalidInputError("A task with no container cannot have mounts. Use -i, or give it an image.")
@@ -112,6 +157,12 @@ def _runtime(task: Task, settings: Settings) -> Runtime:
     return settings.runtime if task.runtime == "any" else task.runtime
 
 
+def _memory_steps(task: Task, settings: Settings) -> tuple[int, ...]:
+    if task.memory == AUTO:
+        return _steps_up_to(GENEROUS_MEMORY * task.cpus, settings.max_memory or MOST_MEMORY)
+    return _steps(task.memory or DEFAULT_MEMORY, settings.max_memory, settings.resource_retries)
+
+
 def _disk_retries(settings: Settings) -> int:
     return settings.resource_retries if settings.disk_retries is None else settings.disk_retries
 
@@ -119,3 +170,17 @@ def _disk_retries(settings: Settings) -> int:
 def _steps(request: int, cap: int | None, retries: int) -> tuple[int, ...]:
     raised = (request << step for step in range(retries + 1))
     return tuple(sorted({math.ceil(max(request, min(size, cap or size)) / MIB) for size in raised}))
+
+
+def _steps_up_to(request: int, cap: int) -> tuple[int, ...]:
+    return _steps(min(request, cap), cap, (cap // request).bit_length())
+
+
+def _from(first: int, steps: tuple[int, ...]) -> tuple[int, ...]:
+    """Less those that are too little above the first to be worth a start."""
+    *lower, top = steps
+    return tuple(sorted({min(first, top), *(step for step in lower if step >= 1.5 * first), top}))
+
+
+def _within(steps: tuple[int, ...], least: int, most: int) -> tuple[int, ...]:
+    return tuple(sorted({max(least, min(step, most)) for step in steps}))

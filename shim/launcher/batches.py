@@ -19,6 +19,7 @@ from shim.job import (
     ImageConfig,
     JobRequirements,
     ResolvedTask,
+    kind_of,
     needs_config,
     requirements_of,
     url_schemes,
@@ -30,16 +31,17 @@ from shim.launcher.conversion import base_file, converted
 from shim.launcher.job_keys import Grant, choose_grant, issue_keys
 from shim.launcher.leftovers import Leftovers
 from shim.launcher.services import Services
+from shim.launcher.sizing import Sizer
 from shim.launcher.wants import Candidate
 from shim.logs import hide
 from shim.plan import IMAGE, sources_of
 from shim.settings import Settings
 from shim.software import base
 from shim.software.packages.environments import Environments
-from shim.software.programs import ship_busybox, ship_s5cmd
+from shim.software.programs import peak_units, ship_busybox, ship_s5cmd
 from shim.store import credentials
 from shim.store.credentials import worker_endpoint
-from shim.task import Image, ImageKind, Task, Url, beyond_htcondor, is_url, names
+from shim.task import MIB, Image, ImageKind, Task, Url, beyond_htcondor, is_url, names
 
 SHORTEST_DECLARED_SECRET = 4
 
@@ -56,6 +58,7 @@ def by_requirements(tasks: Iterable[Task], settings: Settings, pack: int) -> dic
             asked,
             paths,
             task.has_packages,
+            kind_of(task),
             task.gpu_memory,
             task.gpu_capability,
             (task.name if settings.rules else None, task.time if settings.rules or settings.max_time else None),
@@ -87,7 +90,7 @@ def job_set(
         ships_ca_bundle=not all(each.startswith("http:") for each in endpoints),
         environment=shared,
         time_limit=max(limits) * min(pack, len(tasks)) if all(limits) else None,
-        reruns=retries + settings.resource_retries + settings.hold_retries + MAX_INTERRUPTIONS,
+        reruns=retries + settings.resource_retries + settings.hold_retries + needs.growths + MAX_INTERRUPTIONS,
         store_is_loopback=any(names.is_loopback(urlsplit(each).hostname or "") for each in endpoints),
         retries=retries,
         secrets_differ=any((t.secrets, t.secret_env) != (tasks[0].secrets, tasks[0].secret_env) for t in tasks),
@@ -171,6 +174,7 @@ class Batcher:
     run: RunKeys
     pack: int
     environments: Environments
+    sizer: Sizer
 
     def batches(self, tasks: Sequence[tuple[Candidate, Entry]], past: Mapping[str, Leftovers]) -> list[OutgoingBatch]:
         """For those that need a job."""
@@ -224,14 +228,18 @@ class Batcher:
         pack, needs = (1, needs) if urls else (self.pack, replace(needs, url_schemes=()))
         # What is mounted takes no disk until it is read.
         fetched = max(each.size_unmounted if settings.staging == "mount" else each.size for each in resolved)
-        needs = services.backend.admit(needs.with_default_disk(fetched, settings))
+        needs = services.backend.admit(self.sizer.sized(needs.with_default_disk(fetched, settings), pack))
+        self.sizer.announce(needs, tasks)
         s5cmd = ship_s5cmd(settings, services.store, needs, job_count(len(tasks), pack))
         busybox = ship_busybox(services.state, settings.busybox) if needs.image else None
         jobs = job_set(self.run, needs, tasks, pack, settings, worker_endpoint(services.store))
         jobs = replace(jobs, s5cmd=s5cmd.source, busybox=busybox, urls=urls)
-        planner = Planner(self.run, jobs.token, needs, resolved, pack, s5cmd.path, settings, config, packages)
+        units = peak_units(busybox) if busybox else 0
+        planner = Planner(self.run, jobs.token, needs, resolved, pack, s5cmd.path, settings, config, packages, units)
         grant = choose_grant(services.store, jobs, resolved, packages)
-        return OutgoingBatch(jobs, planner, Batch(jobs.token, pack, entries), grant)
+        memory = needs.memory_steps[0] * MIB if needs.auto_memory else None
+        disk = needs.disk_steps[0] * MIB if needs.auto_disk else None
+        return OutgoingBatch(jobs, planner, Batch(jobs.token, pack, entries, memory, disk), grant)
 
     def _checked_config(self, image: Image, tasks: Sequence[Task]) -> ImageConfig:
         """A task whose command it leaves empty is refused."""

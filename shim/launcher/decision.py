@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from shim.errors import InvalidInputError, some_of
@@ -32,6 +32,14 @@ class Decision:
     left: list[str] = field(default_factory=list)
     conflicts: list[str] = field(default_factory=list)
     advice: dict[str, str] = field(default_factory=dict)  # by reason
+
+    def hold_back(self, names: Set[str], *, are_recorded: bool) -> None:
+        """They stay pending."""
+        if are_recorded:
+            self.wants = [want for want in self.wants if want.name not in names]
+        else:
+            self.later += [asked for asked, entry in self.now if entry.name in names]
+        self.now = [(asked, entry) for asked, entry in self.now if entry.name not in names]
 
     def announce(self) -> None:
         stale = [name for name, ending in self.endings.items() if ending.state is State.STALE]

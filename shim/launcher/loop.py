@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from pydantic import SecretStr
 
-from shim.errors import LackingError, SchedulerError, StoreError
+from shim.errors import LackingError, SchedulerError, StoreError, counted
 from shim.formats import Cause, Ending, State, Status, UnreadableError
 from shim.launcher import handover, overlaps, turns
 from shim.launcher.decision import Decision
@@ -48,6 +48,7 @@ class Launcher:
         self._has_news = False  # a poll has learnt what no turn has yet acted on
         self._tainted: set[str] = set()  # the tasks under way that read a spoilt result
         self._reopened: list[str] = []  # those that had ended, and that this launcher has wanted again
+        self._is_in_charge = False  # it has submitted or waited, and not only looked
         self._is_stuck = False  # the last turn could not act, as on a store that answers reads alone
 
     def submit(self, request: Request) -> Decision:
@@ -68,6 +69,7 @@ class Launcher:
             self._wake()
 
     def _wake(self) -> None:
+        self._is_in_charge = True
         self._active_at = self._changed_at = time.monotonic()
         self._store_due, self._scheduler_due = 0, self._active_at + self._scheduler_interval(0)
 
@@ -95,6 +97,7 @@ class Launcher:
     def turn(self) -> float:
         """Poll, and do what the news calls for. Returns the time until the next poll is due."""
         with self.lock:
+            self._is_in_charge = True
             self.poll()
             if self._has_news:
                 self._has_news, self._is_stuck = False, True
@@ -247,9 +250,24 @@ class Launcher:
             stop(tracker, [each for each in tracker.members.open() if each.name in wanted], ON_REQUEST)
             return [n for n in unfinished if n in wanted and tracker.assessment(n).state is State.CANCELLED]
 
+    def release_the_unsized(self) -> None:
+        """Before it stops waiting. With no supervisor, nobody would be left to submit them."""
+        with self.lock:
+            tracker = self.tracker
+            is_supervised = tracker.scheduler_view.is_supervised or tracker.services.state.orders_of(tracker.keys.id)
+            if self._is_in_charge and not is_supervised and (held := tracker.held_back()):
+                log.info(
+                    f"Submitting {counted(len(held), 'task')} unsized, since nobody stays to see the first ones end."
+                )
+                tracker.sizer.holds_back = False
+                turns.submit_due(tracker, self.secrets)
+
     def leave(self, *, wait: bool = True) -> None:
         with self.lock:
             self._upkeep.leave(wait=wait)
+            if self._is_in_charge:
+                with suppress(StoreError):  # the next run then measures for itself
+                    self.tracker.sizer.usages.remember()
             if wait:
                 with suppress(UnreadableError):
                     remove_superseded(self.tracker)

@@ -41,7 +41,7 @@ def open_shell(launcher: Launcher, name: str, command: Sequence[str]) -> int:
     stores = {name: each.model_copy(update={"worker_endpoint": None}) for name, each in site.stores.items()}
     route = {"worker_endpoint": None, "worker_proxy": site.proxy or "inherit", "stores": stores}
     with _unwinding_on_signals(), Services(site.model_copy(update=_HERE | route)) as services:
-        [batch] = Batcher(services, tracker.keys, 1, environments).batches(
+        [batch] = Batcher(services, tracker.keys, 1, environments, tracker.sizer).batches(
             [(asked, Entry(name, checkpoint=checkpoint))], {}
         )
         line = task.script or shlex.join(batch.planner.image.command_of(task) or batch.planner.image.entrypoint or ())

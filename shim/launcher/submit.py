@@ -54,11 +54,12 @@ def submit(tracker: Tracker, services: Services, request: Request) -> Decision:
             decision.now = cache.with_sources(tracker, decision.now)
             if not request.is_turn:
                 decision.announce()
+            needy = (asked.resolved for asked, entry in decision.now if not entry.source)
+            decision.hold_back(tracker.sizer.to_hold_back(needy), are_recorded=request.is_turn)
             if not (decision.wants or decision.left):
                 break
-            if _carry_out(
-                tracker, Batcher(services, tracker.keys, request.pack, environments), request, manner, decision
-            ):
+            batcher = Batcher(services, tracker.keys, request.pack, environments, tracker.sizer)
+            if _carry_out(tracker, batcher, request, manner, decision):
                 break
             tracker.run_index.read_new_submissions()  # a launcher on another machine came first
     return decision

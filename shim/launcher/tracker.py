@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import lru_cache, partial
 
 from shim.errors import InvalidInputError, did_you_mean
-from shim.formats import CLEANED, LAUNCHER, Cause, JobView, Note, Phase, RunKeys, State, Status, UnreadableError
+from shim.formats import CLEANED, LAUNCHER, SIZING, Cause, JobView, Note, Phase, RunKeys, State, Status, UnreadableError
 from shim.formats.records import MAX_RECORD_BYTES, Record, Stored
 from shim.inputs.step_inputs import Outputs
 from shim.launcher import executions, overlaps
 from shim.launcher.run_index import RunIndex
 from shim.launcher.scheduler_view import SchedulerView
 from shim.launcher.services import Services
+from shim.launcher.sizing import Sizer
 from shim.logs import log
 from shim.plan import Attempt, Member, Members, SubmittedBatch, Verdict
 from shim.plan.assessment import WAIT, Assessment, assess
@@ -32,6 +33,7 @@ class Tracker:
         self.store = services.store
         self.run_index = RunIndex(self.store, self.keys)
         self.scheduler_view = SchedulerView(services, self.keys)
+        self.sizer = Sizer(self.store, self.run_index, self.view)
         self.unwritten: list[Note] = []  # notes that executions died before writing
         self.parents_outputs: dict[Attempt, Outputs] = {}
         self.other_runs: dict[str, Tracker] = {}  # by name, those that the cache has looked into
@@ -174,6 +176,14 @@ class Tracker:
 
     def due(self) -> list[Member]:
         """Those whose turn has come."""
+        held = self.sizer.held_among(ready := self._ready())
+        return [each for each in ready if each not in held]
+
+    def held_back(self) -> set[Member]:
+        """Those that wait only for their size."""
+        return self.sizer.held_among(self._ready())
+
+    def _ready(self) -> list[Member]:
         return [each for name, each in self.members.pending.items() if self.assessment(name).action is not WAIT]
 
     def select(self, selection: str | None) -> list[str]:
@@ -207,7 +217,9 @@ class Tracker:
         bodies = concurrently(lambda note: self.store.read(self.run_index.url_of(note), MAX_RECORD_BYTES), unread)
         self._reasons.update((n.key, body.decode(errors="replace")) for n, body in zip(unread, bodies, strict=True))
         delay = self.store.read(self.keys.delay, MAX_RECORD_BYTES) if self.run_index.is_delayed else b""
-        return [self._status(name, delay.decode(errors="replace") or None, saved) for name in tasks]
+        held = self.sizer.held_among(filter(None, map(self.members.pending.get, tasks)))
+        words = delay.decode(errors="replace") or None
+        return [self._status(name, SIZING if self.members[name] in held else words, saved) for name in tasks]
 
     def _read_save_time(self, attempt: Attempt, period: float) -> float | None:
         """That costs a request, so the answer is kept for the rest of the period."""
@@ -281,13 +293,15 @@ class Tracker:
 
     def awaited_by(self, tasks: Collection[str]) -> list[str]:
         """The tasks under way that these wait for, however indirectly."""
-        seen, frontier, found = set(tasks), list(tasks), []
+        seen, frontier, found, held = set(tasks), list(tasks), [], self.held_back()
         while frontier:
             member = self.members[frontier.pop()]
             if member.attempt and not member.attempt.has_ended:
                 found.append(member.want.name)
             elif not member.answer:
-                fresh = [name for name in member.want.parents or () if name not in seen and self.is_member(name)]
+                pilots = self.sizer.pilots_under_way(member.want.kind or "") if member in held else ()
+                awaited = (*(member.want.parents or ()), *(each.name for each in pilots))
+                fresh = [name for name in awaited if name not in seen and self.is_member(name)]
                 seen.update(fresh)
                 frontier += reversed(fresh)
         return found

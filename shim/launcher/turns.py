@@ -21,7 +21,7 @@ from shim.launcher.wants import Request, lacking_secrets
 from shim.logs import log
 from shim.plan import IMAGE, Member, order
 from shim.readers.text import version_of
-from shim.task import Task
+from shim.task import AUTO, Task
 
 TRIES_UNATTENDED = 3
 SecretValues = Mapping[str, Mapping[str, SecretStr]]
@@ -173,7 +173,7 @@ def _services_for_retry(services: Services, manner: Manner) -> Services:
 
 def _changed(tracker: Tracker, services: Services, task: Task, changes: Mapping[str, Any], forced: set[str]) -> Task:
     verdict, force = tracker.assessment(task.name or "").verdict, task.name in forced
-    if verdict.cause is Cause.MEMORY and "memory" not in changes:
+    if verdict.cause is Cause.MEMORY and "memory" not in changes and task.memory != AUTO:
         changes = {**changes, "memory": f"{_next_memory(services, task)}M"}
     return task.replace(**changes) if changes and (force or verdict.state in (State.FAILED, State.CANCELLED)) else task
 

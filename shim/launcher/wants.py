@@ -12,7 +12,7 @@ from typing import Any
 
 from shim.formats import OWN_PACKAGES, PACKAGES, Command, Contents, State, Want
 from shim.inputs.resolve import Copies
-from shim.job import Item, ResolvedTask
+from shim.job import Item, ResolvedTask, kind_of
 from shim.launcher.tracker import Tracker
 from shim.plan.fingerprint import IMAGE, SECRET, contents_of, secret_digest, sources_of
 from shim.readers.local_files import VARIABLE, variables_in
@@ -117,6 +117,7 @@ def pin(
             bundles={each.source: found.items[0].url for each, found in sent if found.items} or None,
             package_list=package_list,
             cache=own_names if task.cache and not resolved.unchecked_inputs else None,
+            kind=kind_of(task),
             has_every_cell=bool(earlier and earlier.has_every_cell),
         )
         return Candidate(resolved, want, contents, name in forced)

@@ -32,6 +32,8 @@ class SubmittedBatch:
     number: int  # of its submission
     created: float
     is_from_cache: bool
+    memory: int | None = None  # see Batch
+    disk: int | None = None
     attempts: list["Attempt"] = field(default_factory=list)
     has_receipt: bool = False
     has_started: bool = False
@@ -131,6 +133,7 @@ class Members(dict[str, Member]):
         self.locks: dict[str, Lock] = {}  # by digest
         self.readers: defaultdict[str, set[str]] = defaultdict(set)  # of each task, those that have ever named it
         self.senders: defaultdict[str, set[str]] = defaultdict(set)  # the same, of each destination
+        self.of_kind: defaultdict[str, list[Attempt]] = defaultdict(list)  # the oldest first
 
     def __missing__(self, name: str) -> Member:
         raise InvalidInputError(f"The submission of {name} was refused and withdrawn. Submit it again.")
@@ -186,11 +189,14 @@ class Members(dict[str, Member]):
             self[name].is_forced = True
         for stored in submission.batches:
             batch = SubmittedBatch(stored.token, stored.pack, submission.manner, number, created, stored.is_from_cache)
+            batch.memory, batch.disk = stored.memory, stored.disk
             self.batches[batch.token] = batch
             for index, entry in enumerate(stored.entries):
                 member = self[entry.name]
                 batch.attempts.append(Attempt(batch, index, member.want, entry, member.workdir))
                 member.attempts += (batch.attempts[-1],)
+                if member.want.kind and not stored.is_from_cache:
+                    self.of_kind[member.want.kind].append(batch.attempts[-1])
                 answer(entry.name, member.last)
         for name in still_last(submission.reused):
             answer(name, self[name].last)

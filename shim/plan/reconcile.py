@@ -93,6 +93,8 @@ def _requeued(notes: Sequence[Note]) -> str | None:
     last = max(notes, key=lambda note: note.written)
     if last.cause in (Cause.OUTPUT, Cause.LOST):
         return "Ran on two workers at once, and starts again."
+    if last.cause in (Cause.MEMORY, Cause.DISK) and last.exit_code:
+        return f"Exited {last.exit_code}, maybe for want of {last.cause}. Trying again with more."
     if last.cause:
         return f"{_reason(last)} Trying again."
     if last.exit_code == SAVE_AND_RESTART:

@@ -1,8 +1,7 @@
-"""What was run: the runs in the store, and each task's command, image, inputs and outputs, hosts and times."""
+"""What was run: each task's command, image, inputs and outputs, hosts and times."""
 
 import shlex
-import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -10,28 +9,39 @@ from typing import Any
 
 from shim.formats import PACKAGES, State, Status, UnreadableError
 from shim.job import EXECUTABLE_MARK
-from shim.launcher import Services, Tracker, every_run
+from shim.launcher import Tracker
 from shim.logs import printable
-from shim.plan import IMAGE
-from shim.reports.stats.attempts import Execution, read_attempts
+from shim.plan import IMAGE, Attempt
+from shim.reports.stats.attempts import Execution, every_attempt, read_attempts
+from shim.reports.stats.summary import Group
 from shim.store import with_progress
 from shim.task import format_size
 
 MOST_FILES = 20
-_STATES = ("succeeded", "failed", "cancelled", "blocked", "stale", "open")
 
 
 def facts_of(tracker: Tracker, tasks: Sequence[str]) -> list[dict[str, Any]]:
     attempts = defaultdict(list)
-    for attempt in read_attempts(tracker, tasks):
+    for attempt in read_attempts(tracker, every_attempt(tracker, tasks)):
         attempts[attempt.task].append(attempt)
     statuses = tracker.statuses(tasks)
-    return with_progress("Reading manifests", lambda status: _facts(tracker, status, attempts[status.task]), statuses)
+
+    def read(status: Status) -> dict[str, Any]:
+        member = tracker.members[status.task]
+        attempt = member.last if status.state is State.STALE else member.attempt
+        return _facts(tracker, status, attempt, attempts[status.task])
+
+    return with_progress("Reading manifests", read, statuses)
 
 
-def _facts(tracker: Tracker, status: Status, attempts: Sequence[Execution]) -> dict[str, Any]:
+def facts_of_attempt(tracker: Tracker, attempt: Attempt) -> dict[str, Any]:
+    """With the task's present status, even if this attempt is an earlier one."""
+    ran = read_attempts(tracker, [] if attempt.entry.source else [attempt])
+    return _facts(tracker, tracker.statuses([attempt.name])[0], attempt, ran)
+
+
+def _facts(tracker: Tracker, status: Status, attempt: Attempt | None, attempts: Sequence[Execution]) -> dict[str, Any]:
     member = tracker.members[status.task]
-    attempt = member.last if status.state is State.STALE else member.attempt
     task, contents, stored = (attempt or member).want.task, (attempt or member.want).contents, []
     with suppress(UnreadableError):
         stored = [each for each in tracker.outputs(attempt) if not each.is_directory]
@@ -45,7 +55,7 @@ def _facts(tracker: Tracker, status: Status, attempts: Sequence[Execution]) -> d
         "conda": list(task.conda),
         "pip": list(task.pip),
         "lock": _lock(tracker, contents.get(PACKAGES)),
-        "row": dict(member.want.task.row),
+        "row": dict(task.row if attempt is not member.last else member.want.task.row),
         "env": dict(task.env),
         "secrets": list(task.secrets),
         "inputs": [{"name": each.name, "source": each.source, "etag": etags[each] or None} for each in task.inputs],
@@ -53,6 +63,7 @@ def _facts(tracker: Tracker, status: Status, attempts: Sequence[Execution]) -> d
         "outputs": [{"name": each.name, "url": each.url, "size": each.size, "md5": each.md5} for each in stored],
         "hosts": list(dict.fromkeys(attempt.host for attempt in attempts if attempt.host)),
         "core_hours": round(sum(attempt.core_hours for attempt in attempts), 6),
+        "cpu_seconds": share.used if (share := Group("", attempts).cpu) else None,
     }
 
 
@@ -65,13 +76,13 @@ def _lock(tracker: Tracker, digest: str | None) -> dict[str, Any] | None:
 
 
 def in_words(tracker: Tracker, tasks: Sequence[str], most_tasks: int | None) -> str:
-    parts = [_in_words(each, has_every_file=not most_tasks) for each in facts_of(tracker, tasks[:most_tasks])]
+    parts = [facts_in_words(each, has_every_file=not most_tasks) for each in facts_of(tracker, tasks[:most_tasks])]
     if more := len(tasks) - len(parts):
         parts.append(f"... and {more} more tasks. Name one, or use --all or --json.")
     return "\n\n".join(parts)
 
 
-def _in_words(facts: dict[str, Any], *, has_every_file: bool) -> str:
+def facts_in_words(facts: dict[str, Any], *, has_every_file: bool) -> str:
     lines = [f"{facts['run']}/{facts['task']}: {facts['state']}. {facts['reason'] or ''}".strip()]
     for label, values in _parts(facts):
         shown = values if has_every_file or label == "script" else values[:MOST_FILES]
@@ -97,14 +108,3 @@ def _parts(facts: dict[str, Any]) -> Iterator[tuple[str, list[str]]]:
     yield "outputs", [f"{o['name']}  {format_size(o['size'])}  md5 {o['md5']}  {o['url']}" for o in facts["outputs"]]
     yield "hosts", [", ".join(facts["hosts"])] if facts["hosts"] else []
     yield "core-hours", [f"{facts['core_hours']:.3g}"] if facts["hosts"] else []
-
-
-def list_runs(services: Services) -> list[dict[str, Any]]:
-    rows = []
-    for tracker in sorted(every_run(services), key=lambda tracker: tracker.run_index.first_submitted):
-        found = [tracker.assessment(name).state for name in tracker.members.present()]
-        states = Counter(state if state.is_final else "open" for state in found)
-        submitted = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(tracker.run_index.first_submitted))
-        counts = {state: states[state] for state in _STATES}
-        rows.append({"run": tracker.keys.name, "submitted": submitted, "tasks": len(found), **counts})
-    return rows

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from shim.errors import SchedulerError, StoreError, some_of
-from shim.formats import Cause, State, Status
+from shim.formats import SIZING, Cause, State, Status
 from shim.formats.records import Progress
 from shim.job import DEFAULT_MEMORY
 from shim.launcher import Tracker, executions
 from shim.results.logs import last_lines
 from shim.store import concurrently
-from shim.task import format_duration, format_size
+from shim.task import AUTO, format_duration, format_size
 
 STDERR_LINES = 10
 REPEAT = "repeat the `shim run` command, without --only"
@@ -74,10 +74,12 @@ def _waiting(tracker: Tracker, status: Status) -> Iterator[str]:
     parents = tracker.members[status.task].want.parents or ()
     if awaited := [name for name in parents if tracker.assessment(name).state is not State.SUCCEEDED]:
         yield f"{status.task} is waiting for {some_of(awaited)}."
-        for above in tracker.statuses(tracker.awaited_by([status.task])[:1]):
-            yield from list(_other(tracker, above))[:-1]
+    elif status.reason == SIZING:
+        yield f"{status.task} is ready. {SIZING}"
     else:
         yield f"{status.task} is ready to be submitted. {status.reason or ''}".strip()
+    for above in tracker.statuses(tracker.awaited_by([status.task])[:1]):
+        yield from list(_other(tracker, above))[:-1]
     if tracker.scheduler_view.is_supervised:
         yield f"Next: `shim wait {status.run}`"
     else:
@@ -121,10 +123,15 @@ def _failed(tracker: Tracker, status: Status) -> Iterator[str]:
     if status.cause is Cause.COMMAND and member.want.bundles:
         yield f"Next: `shim logs {shlex.quote(status.address)}`; once it is fixed, the same command again."
         return
+    if {Cause.MEMORY: task.memory, Cause.DISK: task.disk}.get(status.cause or Cause.LOST) == AUTO:
+        yield f"It had the most that the largest machine and the setting max_{status.cause} allow."
+        yield f"Next: make it need less, or raise that setting and `shim retry {status.run}`"
+        return
+    memory = task.memory if isinstance(task.memory, int) else DEFAULT_MEMORY
     yield "Next: " + _NEXT[status.cause or Cause.LOST].format(
         run=status.run,
         task=shlex.quote(status.address),
-        memory=format_size((task.memory or DEFAULT_MEMORY) << (settings.resource_retries + 1)),
+        memory=format_size(memory << (settings.resource_retries + 1)),
         time=format_duration(2 * (task.time or 3600)),
     )
 

@@ -73,6 +73,7 @@ def fetch(tracker: Tracker, how: Fetching, folders: Mapping[str, str], swept: Se
         wanted = _included(wanted, how)
         if not how.force:
             _refuse_to_overwrite(ledger, wanted, earlier, how.remedy)
+        ledger.add_batches(tracker.keys, {attempt.batch.token for attempt in attempts.values()})
         return _take(tracker.store, ledger, wanted, gone), sorted(spoiling)
 
 

@@ -1,11 +1,13 @@
 """The programs that go with a job, since its image may have nothing: s5cmd and a static BusyBox."""
 
 import hashlib
+import mmap
 import posixpath
 import shutil
 import struct
 import subprocess
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -90,6 +92,19 @@ def ship_busybox(state: StateDirectory, chosen: Path | None) -> str | None:
         raise InvalidInputError(f"SHIM_BUSYBOX names {chosen}, which is not a static program. Fix it, or unset it.")
     busybox = chosen or static_busybox()
     return str(state.install(busybox, BUSYBOX)) if busybox else None
+
+
+@cache
+def peak_units(busybox: str) -> int:
+    """How many of the units in which its `time` gives memory make a kilobyte, or 0 if it cannot be asked.
+
+    Older releases take the kernel's kilobytes for pages, and distributions have mended that at different times.
+    """
+    own_peak = [busybox, "awk", "/^VmHWM:/ { print $2 }", "/proc/self/status"]
+    with suppress(OSError, ValueError, subprocess.CalledProcessError):
+        done = subprocess.run([busybox, "time", "-f", "%M", *own_peak], capture_output=True, check=True)
+        return mmap.PAGESIZE // 1024 if int(done.stderr) > 2 * int(done.stdout) else 1
+    return 0
 
 
 def static_busybox() -> Path | None:

@@ -5,10 +5,10 @@ import signal
 import subprocess
 import sys
 import time
-from collections import Counter
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 from pydantic import SecretStr
@@ -19,7 +19,8 @@ from shim.job.orders import life_lock, remove_order, started_mark
 from shim.launcher import Launcher, Services
 from shim.logs import log
 from shim.settings import Settings
-from shim.supervisor.orders import Order
+from shim.supervisor import mail
+from shim.supervisor.orders import LOG, Order
 
 TRIES = 30
 SECONDS_BETWEEN_TRIES = 60
@@ -27,6 +28,11 @@ SECONDS_BETWEEN_TRIES = 60
 
 class StopError(BaseException):
     """It was dismissed, or the schedd is stopping."""
+
+
+class End(NamedTuple):
+    status: int
+    letter: list[str]
 
 
 def main(path: Path) -> int:
@@ -53,12 +59,16 @@ def _carry_out(order: Order, path: Path) -> int:
             started_mark(path).touch()
             with FileLock(path.with_name("lock")):  # one that it replaces may still be at work
                 work = partial(_run_engine, is_restart=is_restart) if order.command else _persist
-                return work(order, path, launcher)
+                end = work(order, path, launcher)
+            log.info(end.letter[0])
+            if order.notify:  # after any other status, HTCondor sends a plain e-mail of its own
+                return 0 if mail.send(order.notify, end.letter) else end.status or NOT_THE_COMMAND
+            return end.status
         except StopError:
             if path.exists() and _is_to_start_again(services, order, path.stem):
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 signal.raise_signal(signal.SIGTERM)
-            return NOT_THE_COMMAND
+            return 0
 
 
 def _stop(*_: object) -> None:
@@ -73,20 +83,21 @@ def _is_to_start_again(services: Services, order: Order, token: str) -> bool:
     return True
 
 
-def _persist(order: Order, path: Path, launcher: Launcher) -> int:
+def _persist(order: Order, path: Path, launcher: Launcher) -> End:
     launcher.is_supervisor = True
     launcher.secrets.update({task: {k: SecretStr(v) for k, v in each.items()} for task, each in order.secrets.items()})
     for _ in range(TRIES):
         try:
-            return _follow(path, launcher)
+            return _follow(order, path, launcher)
         except ShimError as error:
+            problem = str(error)
             log.warning(f"{error} Trying again in {SECONDS_BETWEEN_TRIES} s.")
             _pause(path, SECONDS_BETWEEN_TRIES)
     log.error(f"Giving up. Once that is fixed, `shim wait {order.run}` carries the run on.")
-    return NOT_THE_COMMAND
+    return End(NOT_THE_COMMAND, mail.of_a_halt(order.run, problem))
 
 
-def _follow(path: Path, launcher: Launcher) -> int:
+def _follow(order: Order, path: Path, launcher: Launcher) -> End:
     tracker = launcher.tracker
     launcher.look()
     while True:
@@ -95,12 +106,11 @@ def _follow(path: Path, launcher: Launcher) -> int:
             break
         _pause(path, pause)
     launcher.leave()
-    states = Counter(status.state for status in launcher.statuses(tracker.members.present(), most_reasons=0))
-    log.info(f"{launcher.name} has ended: {', '.join(f'{count} {state}' for state, count in states.items())}.")
-    return int(states.keys() != {State.SUCCEEDED})
+    has_failed = any(tracker.assessment(name).state is not State.SUCCEEDED for name in tracker.members.present())
+    return End(int(has_failed), mail.of_a_run(tracker, order.given))
 
 
-def _run_engine(order: Order, path: Path, launcher: Launcher, is_restart: bool) -> int:
+def _run_engine(order: Order, path: Path, launcher: Launcher, is_restart: bool) -> End:
     """After a restart, the jobs of the start before are unknown to the engine, which resumes from its own cache."""
     if is_restart:
         launcher.look()
@@ -114,7 +124,10 @@ def _run_engine(order: Order, path: Path, launcher: Launcher, is_restart: bool) 
                 _pause(path, 0.5)
         finally:
             engine.terminate()
-    return engine.returncode
+    return End(
+        engine.returncode,
+        mail.of_an_engine(order.run, time.time() - order.given, engine.returncode, path.with_name(LOG)),
+    )
 
 
 def _pause(order: Path, seconds: float) -> None:

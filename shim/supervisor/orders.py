@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from shim.backends.protocol import Backend, SupervisorJob
 from shim.errors import InvalidInputError, SchedulerError
@@ -34,6 +34,8 @@ class Order(BaseModel):
     settings: dict[str, Any]
     secrets: dict[str, dict[str, str]]
     command: list[str]  # of the shim's, for an engine; or nothing, to follow the run itself
+    notify: str | None = None
+    given: float = Field(default_factory=time.time)
 
     @staticmethod
     def read(path: Path) -> "Order":
@@ -60,6 +62,7 @@ def start(services: Services, run: RunKeys, *command: str, notify: str | None, s
         settings=settings.model_dump(mode="json", include=settings.model_fields_set | {"state_dir"}) | s5cmd,
         secrets={task: {k: v.get_secret_value() for k, v in values.items()} for task, values in secrets.items()},
         command=list(command),
+        notify=notify if settings.backend == "condor" else None,
     )
     home = state.supervisor_home(run.id)
     home.mkdir(mode=0o700, exist_ok=True)

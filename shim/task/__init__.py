@@ -25,5 +25,5 @@ from shim.task.paths import (
     may_be_glob,
 )
 from shim.task.site_keys import IMAGELESS_UNIVERSES, SiteKeys, identity, layered
-from shim.task.units import MIB, Duration, Size, format_duration, format_size, parse_duration, parse_size
+from shim.task.units import AUTO, GIB, MIB, Duration, Size, format_duration, format_size, parse_duration, parse_size
 from shim.task.urls import SHARED_FILE, WEB, Url, arrival_name, path_of

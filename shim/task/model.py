@@ -17,7 +17,7 @@ from shim.task.image import Image, ImageKind, Runtime, canonical_image
 from shim.task.packages import checked_entry, entries_of
 from shim.task.paths import Input, Mount, Output, is_named, may_be_glob
 from shim.task.site_keys import SiteKeys
-from shim.task.units import Duration, Size
+from shim.task.units import AUTO, Duration, Size, SizeOrAuto
 
 MAX_WORD_BYTES = 128 * 1024 - 1  # Linux's limit on one argument or variable
 WHAT_TO_RUN = {"command", "script"}
@@ -82,8 +82,8 @@ class Task(Frozen):
     workdir_at: AbsolutePath | None = None
     cwd: Annotated[str, AfterValidator(_start_directory)] | None = None
     cpus: int = Field(default=1, ge=1, le=10_000)
-    memory: Size | None = None
-    disk: Size | None = None
+    memory: SizeOrAuto | None = None
+    disk: SizeOrAuto | None = None
     gpus: int = Field(default=0, ge=0, le=1000)
     gpu_memory: Size | None = None
     gpu_capability: float | None = Field(default=None, gt=0, lt=100)
@@ -127,6 +127,10 @@ class Task(Frozen):
     @property
     def has_packages(self) -> bool:
         return bool(self.conda or self.pip)
+
+    @property
+    def is_auto_sized(self) -> bool:
+        return AUTO in (self.memory, self.disk)
 
     @property
     def container(self) -> Image | None:

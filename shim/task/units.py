@@ -3,11 +3,13 @@
 import math
 import re
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Final, Literal
 
 from pydantic import BeforeValidator, PlainSerializer
 
 MIB = 2**20
+GIB = 2**30
+AUTO: Final = "auto"
 _NUMBER = r"(\d+(?:\.\d+)?|\.\d+)"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])i?b?|b)", re.I)
 _CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
@@ -17,15 +19,19 @@ _MAX_SIZE = 2**50
 _MAX_SECONDS = 366 * 86400
 
 
-def parse_size(text: object) -> int:
+def parse_size(text: object, examples: str = "512M or 4G") -> int:
     """Bytes. A bare number is refused: HTCondor would read it as MiB for memory and KiB for disk."""
     match = _SIZE.fullmatch(str(text).strip())
     if not match:
-        raise ValueError(f"{text!r} is not a size with a unit. Write it like 512M or 4G.")
+        raise ValueError(f"{text!r} is not a size with a unit. Write it like {examples}.")
     size: float = float(match[1]) * 1024 ** "bkmgt".index((match[2] or "b").lower())
     if not 0 < size <= _MAX_SIZE:
         raise ValueError(f"{text!r} is out of range. Give a size above 0 and up to 1024T.")
     return math.ceil(size)
+
+
+def parse_request(text: object) -> int | Literal["auto"]:
+    return AUTO if str(text).strip().lower() == AUTO else parse_size(text, "512M or 4G, or as auto")
 
 
 def parse_duration(text: object) -> int:
@@ -56,4 +62,7 @@ def format_duration(seconds: float) -> str:
 
 
 Size = Annotated[int, BeforeValidator(parse_size), PlainSerializer(lambda size: f"{size}B")]
+SizeOrAuto = Annotated[
+    int | Literal["auto"], BeforeValidator(parse_request), PlainSerializer(lambda s: s if s == AUTO else f"{s}B")
+]
 Duration = Annotated[int, BeforeValidator(parse_duration), PlainSerializer(lambda seconds: f"{seconds}s")]

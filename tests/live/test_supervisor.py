@@ -82,7 +82,15 @@ def test_a_detached_pipeline_outlives_the_schedd_sends_one_mail_and_leaves_no_ke
     run.until_gone()
     assert secrets_on_disk(pool) == []
     mail = eventually(lambda: (kept := pool.directory / "pool/log/mail").exists() and kept.read_text(), 20)
-    assert (mail.count("me@example.org"), run.name in mail, "status 0" in mail) == (1, True, True), mail
+    assert mail.count("me@example.org") == 1, mail
+    assert re.search(rf"^{run.name} ended after \w+: \d done\.$", mail, re.M), mail
+    assert f"Next: `shim fetch {run.name}`" in mail
+
+
+def test_a_detached_run_sizes_itself(pool, run):
+    run.detach("--grid", "n=1,2,3,4,5,6", "--image", pool.image, "--memory", "auto", "--", "echo", "{{n}}")
+    run.until_gone()
+    assert sorted(ad["MemoryProvisioned"] for ad in run.ads("history") if ad["JobUniverse"] == 5) == [128] + [2048] * 5
 
 
 @pytest.mark.parametrize("how", ["shim cancel", "condor_rm"])

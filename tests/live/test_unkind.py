@@ -43,6 +43,22 @@ def image(unkind, runtime):
 
 
 @pytest.mark.long
+def test_a_site_that_holds_jobs_over_their_request_fails_no_task_of_auto(run, unkind):
+    """The first two rows are not among the first five to go. Only the site sees what they use."""
+    script = """case {{n}} in
+        a) dd if=/dev/zero bs=400M count=1 | sleep 15 || : ;;
+        b) dd if=/dev/zero of=sparse bs=1M seek=3000 count=0; sleep 15; rm sparse ;;
+    esac"""
+    grid = ("--grid", "n=a,c,d,b,e,f,g", "--memory", "auto", "--disk", "auto", *WORKING)
+    done = run(*grid, "--image", unkind.sif_image, "--script", script, env={"SHIM_RESOURCE_RETRIES": 0})
+    assert done.returncode == 0, done.stderr
+    run.until_gone()
+    ads = [ad for path in unkind.directory.glob("pool/every-job/*") if run.name in (ad := path.read_text())]
+    holds = sorted(re.findall(r'^LastHoldReason = ".*(memory|disk)', "\n".join(ads), re.M))
+    assert holds == ["disk", "memory"]
+
+
+@pytest.mark.long
 def test_a_broken_worker_fails_no_task(run, unkind, image, tmp_path):
     broken_first = f'requirements=ProcId > 0 || TARGET.Machine == "{BROKEN}" || MachineAttrMachine0 isnt undefined'
     (tmp_path / "t.csv").write_text("name\n" + "".join(f"t{number}\n" for number in range(6)))

@@ -11,7 +11,7 @@ import psutil
 from shim.backends.protocol import Address, Cluster, QueueFullError
 from shim.errors import SchedulerError
 from shim.formats.states import JobView, Phase
-from shim.job.directory import BOOTSTRAP
+from shim.job.directory import BOOTSTRAP, BUSYBOX
 from shim.job.exits import explain_exit
 
 
@@ -88,6 +88,8 @@ class ScriptedScheduler:
         scratch = Path(tempfile.mkdtemp(dir=self.directory))
         shutil.copytree(jobs.directory, scratch, dirs_exist_ok=True)
         (scratch / Path(jobs.s5cmd).name).symlink_to(jobs.s5cmd)
+        if jobs.busybox and not (scratch / BUSYBOX).exists():
+            (scratch / BUSYBOX).symlink_to(jobs.busybox)
         for script in scratch.rglob("*.sh"):
             script.write_text(script.read_text().replace("/bin/sh", self.shell))
         self.queue[jobs.token, job] = JobView(Phase.RUNNING, host="worker")

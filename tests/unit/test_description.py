@@ -375,3 +375,24 @@ def test_a_job_whose_files_never_reach_the_schedd_says_so_and_is_not_called_canc
     assert "yet to get its files" in ads.queued_view(ad, "schedd").reason
     removed = ad | {"JobStatus": 3, "RemoveReason": "Staging of job files failed"}
     assert ads.ended_view(removed, "schedd", "", None).cause == "lost"
+
+
+@pytest.mark.parametrize(
+    ("job", "megabytes"),
+    [
+        ({}, 2048),
+        ({"NumJobCompletions": 3, "ExitCode": Exit.RERUN.value, "MemoryProvisioned": 2048}, 2048),
+        ({"NumJobCompletions": 1, "ExitCode": Exit.OUTGROWN.value}, 4096),
+        ({"NumJobCompletions": 2, "ExitCode": Exit.RERUN.value, "MemoryProvisioned": 4096}, 4096),
+        ({"LastHoldReasonCode": 34, "NumHoldsByReason": {"JobOutOfResources": 4}}, 32768),
+    ],
+)
+def test_a_request_of_auto_grows_when_the_site_or_the_bootstrap_asks(job, megabytes):
+    assert evaluate("request_memory", job, memory="auto") == megabytes
+
+
+@pytest.mark.parametrize(("provisioned", "is_released"), [(4096, True), (8192, False)])
+def test_holds_for_disk_do_not_use_up_the_growth_of_memory(provisioned, is_released):
+    job = {"JobStatus": 5, "HoldReasonCode": 34, "NumHolds": 9, "NumHoldsByReason": {"JobOutOfResources": 9}}
+    job["MemoryProvisioned"] = provisioned
+    assert evaluate("periodic_release", job, {"max_memory": "8G"}, memory="auto") is is_released

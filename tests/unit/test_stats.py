@@ -16,7 +16,7 @@ from shim.formats.states import Cause, State
 from shim.formats.submission import Batch, Entry, Manner, Submission, Want
 from shim.launcher.run_index import RunIndex
 from shim.reports.stats import statistics, tables
-from shim.reports.stats.attempts import read_attempts
+from shim.reports.stats.attempts import every_attempt, read_attempts
 from shim.reports.stats.statistics import as_html
 from shim.reports.stats.summary import Summary
 from shim.task import Task
@@ -75,7 +75,7 @@ class MadeUpRun:
         return url
 
     def summary(self):
-        return Summary("run", read_attempts(self, self.members))
+        return Summary("run", read_attempts(self, every_attempt(self, self.members)))
 
 
 @pytest.fixture
@@ -84,8 +84,8 @@ def run():
 
 
 def first_step(run):
-    header, rows = tables.steps(run.summary().steps)
-    return dict(zip(header, rows[0], strict=True))
+    both = (table(run.summary().steps) for table in (tables.step_times, tables.step_costs))
+    return {heading: cell for header, rows in both for heading, cell in zip(header, rows[0], strict=True)}
 
 
 def test_the_queue_time_is_what_the_phases_leave(run):

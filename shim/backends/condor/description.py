@@ -101,7 +101,8 @@ def describe_supervisor(job: SupervisorJob, settings: Settings) -> str:
         "MY.ShimRun": f'"{job.run.id}"',
         "MY.ShimToken": f'"{job.token}"',
         "on_exit_remove": f"ExitBySignal =!= true || NumJobStarts >= {MAX_STARTS}",
-        "notification": "Complete" if job.notify else "Never",
+        # It sends its own e-mail, unless it fails.
+        "notification": "Error" if job.notify else "Never",
         **({"notify_user": job.notify, "email_attributes": "JobBatchName"} if job.notify else {}),
     }
     return "".join(f"{key} = {value}\n" for key, value in keys.items())

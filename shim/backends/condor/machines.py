@@ -25,6 +25,7 @@ MACHINE_ATTRIBUTES = [
     *("TotalSlotCpus", "TotalSlotMemory", "TotalSlotDisk", "TotalSlotGPUs"),
 ]
 _UNITS = {"Memory": MIB, "Cpus": None, "GPUs": None, "Disk": 1024}
+MEMORY_QUANTUM = 128
 OFFERED_AT_ONCE = 20  # the default of MAX_CONCURRENT_UPLOADS_PER_USER, to which HTCondor 25 limits a cycle's requests
 JOB_ATTRIBUTES = ["ClusterId", "WantDockerImage", "WantContainer", *(f"Request{size}" for size in _UNITS)]
 RUNTIME_FLAGS = {"docker": "HasDocker", "apptainer": "HasSingularity"}
@@ -38,6 +39,9 @@ def admit(needs: JobRequirements, machines: Sequence[Ad], settings: Settings) ->
     if needs.is_image_private and not (settings.submit_anyway or _sends_login(needs)):
         needs = _for_a_private_image(needs, machines, settings)
     request = {"RequestCpus": needs.cpus, "RequestGPUs": needs.gpus}
+    offered = _offering(needs.runtime, machines) if needs.image else machines
+    if needs.kind and not settings.submit_anyway and (wide := [m for m in offered if not _shortage(request, [m])]):
+        needs = _within_the_largest(needs, wide)
     request |= {"RequestMemory": needs.memory_steps[0], "RequestDisk": needs.disk_steps[0] * 1024}
     fitting = (each for each in _offering(needs.runtime, machines) if not _shortage(request, [each]))
     sites = {each.get(SITE) or each.get("Machine", "").partition(".")[2] for each in fitting}
@@ -45,8 +49,7 @@ def admit(needs: JobRequirements, machines: Sequence[Ad], settings: Settings) ->
     # A pool that shows no machines may start them on demand, or flock elsewhere.
     if settings.submit_anyway or not machines or ("universe", "local") in needs.site_keys:
         return needs
-    able = _offering(needs.runtime, machines) if needs.image else machines
-    if not able:
+    if not (able := offered):
         raise InvalidInputError(f"{_no_runtime(needs.runtime)} Choose another --runtime or image, {_ANYWAY}")
     for scheme in needs.url_schemes:
         if not (able := [each for each in able if scheme in each.get("HasFileTransferPluginMethods", "").split(",")]):
@@ -58,6 +61,13 @@ def admit(needs: JobRequirements, machines: Sequence[Ad], settings: Settings) ->
     needs = replace(needs, machines=len({machine.get("Machine") for machine in able}))
     needs = replace(needs, shares_image=all(machine.get("HasCommonFilesTransfer") for machine in able))
     return needs.capped(int(max(machine.get("TotalSlotMemory", 0) for machine in able)))
+
+
+def _within_the_largest(needs: JobRequirements, machines: Sequence[Ad]) -> JobRequirements:
+    """A worker rounds a request up, and its free disk comes and goes."""
+    largest = max(machines, key=lambda machine: machine.get("TotalSlotMemory", 0))
+    memory, disk = int(largest.get("TotalSlotMemory", 0)), int(largest.get("TotalSlotDisk", 0))
+    return needs.capped(memory // MEMORY_QUANTUM * MEMORY_QUANTUM or memory, disk * 9 // 10 // 1024)
 
 
 def _narrowed(needs: JobRequirements, machines: Sequence[Ad]) -> Runtime:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from shim.backends.condor.holds import Hold, Meaning, as_list, is_among, meaning_expression
 from shim.backends.protocol import JobSet
+from shim.job import JobRequirements
 from shim.job.exits import HOPELESS, MAY_BE_THE_WORKERS, RUN_AGAIN_AT_ONCE, RUN_AGAIN_LATER, STAGING_ALLOWANCE, Exit
 from shim.settings import Settings
 from shim.task import layered
@@ -28,27 +29,38 @@ def _holds(*reasons: str) -> str:
     return "(" + " + ".join(f"(NumHoldsByReason.{reason} ?: 0)" for reason in reasons) + ")"
 
 
-def _growing(steps: list[int], was_short: str, provisioned: str) -> str:
-    """A request that climbs a step when the last hold was for want of it, and otherwise keeps what it had."""
+def _growing(steps: list[int], meaning: Meaning, provisioned: str, *, is_auto: bool) -> str:
+    """A request that climbs a step when the last start ended for want of it, and otherwise keeps what it had."""
     if len(steps) == 1:
         return str(steps[0])
-    step = f"{as_list(steps)}[min({{{len(steps) - 1}, ShimResourceHolds}})]"
+    was_short, climbs = f'ShimLastHold == "{meaning}"', "ShimResourceHolds"
+    if is_auto:  # the bootstrap can ask for more too, with no hold
+        codes = [Exit.OUTGROWN, Exit.DISK] if meaning is Meaning.DISK else [Exit.OUTGROWN]
+        was_short, climbs = f"{was_short} || {is_among('ExitCode', codes)}", f"{climbs} + (NumJobCompletions ?: 0)"
+    step = f"{as_list(steps)}[min({{{len(steps) - 1}, {climbs}}})]"
     return f"ifThenElse({was_short}, {step}, max({{{steps[0]}, min({{{step}, {provisioned} ?: 0}})}}))"
 
 
 def resource_keys(jobs: JobSet) -> dict[str, str]:
-    memory, disk = list(jobs.needs.memory_steps), [1024 * mib for mib in jobs.needs.disk_steps]
+    needs = jobs.needs
+    memory, disk = list(needs.memory_steps), [1024 * mib for mib in needs.disk_steps]
     return {
-        "request_memory": _growing(memory, f'ShimLastHold == "{Meaning.MEMORY}"', "MemoryProvisioned"),
-        "request_disk": _growing(disk, f'ShimLastHold == "{Meaning.DISK}"', "DiskProvisioned"),
+        "request_memory": _growing(memory, Meaning.MEMORY, "MemoryProvisioned", is_auto=needs.auto_memory),
+        "request_disk": _growing(disk, Meaning.DISK, "DiskProvisioned", is_auto=needs.auto_disk),
     }
 
 
+def _can_grow(needs: JobRequirements) -> str:
+    """Memory and disk share one count of holds, but a request of `auto` is not given up short of its last step."""
+    memory, disk = (f"ShimResourceHolds < {len(steps)}" for steps in (needs.memory_steps, needs.disk_steps))
+    if needs.auto_memory:
+        memory = f"({memory} || (MemoryProvisioned < {needs.memory_steps[-1]}) =?= true)"
+    if needs.auto_disk:
+        disk = f"({disk} || (DiskProvisioned < {1024 * needs.disk_steps[-1]}) =?= true)"
+    return f"{_held_for(Meaning.MEMORY)} && {memory} || {_held_for(Meaning.DISK)} && {disk}"
+
+
 def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
-    can_grow = (
-        f"{_held_for(Meaning.MEMORY)} && ShimResourceHolds < {len(jobs.needs.memory_steps)}"
-        f" || {_held_for(Meaning.DISK)} && ShimResourceHolds < {len(jobs.needs.disk_steps)}"
-    )
     # Each try may first have to find the one site that reaches the store.
     sites = min(jobs.needs.sites, MOST_SITES_TRIED)
     worth_retrying = (
@@ -61,7 +73,9 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     left_alone = f"{_held_for(Meaning.PERSON)} || {_held_for(Meaning.SPOOLING)} && {held_seconds} < 3600"
     # A job that is requeued for another reason forgets the broken worker, which is always free. So each such start
     # allows one more visit.
-    other_starts = f"{_FRUITLESS_STARTS} + (NumHolds ?: 0) - ShimWorkerHolds + {jobs.retries * jobs.pack}"
+    other_starts = (
+        f"{_FRUITLESS_STARTS} + (NumHolds ?: 0) - ShimWorkerHolds + {jobs.retries * jobs.pack + jobs.needs.growths}"
+    )
     tries_left = f"ShimWorkerFaults <= {settings.worker_retries} + {other_starts}"
     try_elsewhere = f"{_held_for(Meaning.WORKER)} && {tries_left}"
     run_again = f"{_exited_with(RUN_AGAIN_AT_ONCE)} && NumJobCompletions <= {jobs.reruns}"
@@ -76,7 +90,7 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
         "MY.ShimWorkerHolds": _holds("FailedToCreateProcess", "HookPrepareJobFailure"),
         "MY.ShimPassingHolds": f"NumHolds - {_holds(*_BY_A_WORKER, 'SystemPolicy')} - ShimWorkerHolds - {asked_for}",
         "MY.ShimWorkerFaults": f"(NumJobCompletions ?: 0) - {_holds('JobPolicy')} + ShimWorkerHolds",
-        "MY.ShimCanGrow": can_grow,
+        "MY.ShimCanGrow": _can_grow(jobs.needs),
         "MY.ShimWorthRetrying": f"{worth_retrying} || {try_elsewhere}",
         "on_exit_hold": _exited_with(RUN_AGAIN_LATER),
         "on_exit_hold_subcode": "ExitCode",

@@ -42,12 +42,13 @@ class LocalBackend:
 
     def admit(self, needs: JobRequirements) -> JobRequirements:
         memory_mib = psutil.virtual_memory().total // MIB
+        needs = needs.capped(memory_mib)
         if not self._settings.submit_anyway:
             _refuse_shortage(needs, memory_mib)
         account = Account.for_jobs(self._state)
         needs = with_runtime(needs, account)
         _refuse_unreachable_paths(needs, account)
-        return needs.capped(memory_mib)
+        return needs
 
     def _order(self, jobs: JobSet) -> Order:
         jobs = replace(jobs, environment={})  # the plan carries it

@@ -41,7 +41,8 @@ class Tries:
     def after(self, ending: Ending) -> Again | Over:
         order = self.order
         was_killed = ending.out_of_memory and ending.code != 0
-        if was_killed and self.memory_step + 1 < len(order.jobs.needs.memory_steps):
+        is_short = was_killed or ending.code == Exit.OUTGROWN
+        if is_short and self.memory_step + 1 < len(order.jobs.needs.memory_steps):
             self.memory_step += 1
             return Again(f"Ran out of memory. Retrying with {format_size(self.memory_mib * MIB)}.")
         if ending.code == Exit.CHECKPOINTED:

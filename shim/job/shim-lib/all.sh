@@ -14,6 +14,7 @@
 . ./fuse.sh
 . ./entrypoint.sh
 . ./command.sh
+. ./usage.sh
 . ./heartbeat.sh
 . ./survey.sh
 . ./outputs.sh

@@ -2,7 +2,7 @@
 # Running the user's command, watching it, and ending every process that it made.
 
 run_command() {
-    local kills kills_before deadline_ms watcher_pid program
+    local kills kills_before deadline_ms watcher_pid program ticks ticks_before
     prepare_command || return $?
     count_oom_kills
     kills_before=$kills started=yes
@@ -13,17 +13,23 @@ run_command() {
     watcher_pid=$!
     [ -z "$checkpoint" ] || { background save_on_timer 2>/dev/null && saver_pid=$!; }
     recall launch.sh
+    count_ticks
+    ticks_before=$ticks
     (
-        tag_process && exec setsid "$shell" -c "$program" launch.sh "$index" "$task" "$shipped/$secrets" "${cwd:-$work}" \
+        tag_process && metered setsid "$shell" -c "$program" launch.sh "$index" "$task" "$shipped/$secrets" "${cwd:-$work}" \
             </dev/null >"$task/out" 2>>"$task/err" 3>&- 5>&- 6<&- 7<&- 9>&-
     )
     exit_code=$?
     read_clock
     ended_ms=$now_ms
+    count_ticks
+    cpu_ms=$(((ticks - ticks_before) * 10))
+    read_meter
     # It may be giving the command's other processes their grace. After that, as in `docker run`, nothing goes on.
     dismiss "$watcher_pid"
     stop_saver
     end_command
+    read_samples
     [ -e "$task/launched" ] || [ -e "$task/activating" ] || [ -n "$entrypoint" ] || crash "start the command"
     [ ! -e "$task/status" ] || read -r exit_code <"$task/status" || exit_code=$NOT_THE_COMMAND
 
@@ -86,7 +92,7 @@ tag_process() {
     ulimit -S -x "$tag" 2>/dev/null || ulimit -S -w "$tag"
 }
 
-# Prints the `PID RESIDENT_KB PEAK_KB` of each, in a subshell. mawk dies if any process ends while it is being read.
+# Prints the `PID RESIDENT_KB PEAK_KB TICKS` of each, in a subshell. mawk dies if any process ends while it is being read.
 list_tagged() {
     set +f
     recall processes.awk
@@ -133,25 +139,16 @@ end_command() {
 
 # watch_command DEADLINE_MS samples the memory, often at first for the sake of short commands, and keeps the time limit.
 watch_command() {
-    local peak=0 sample tenths=1
+    local tenths=1
     trap 'stop_heartbeat; exit' USR1
     while doze "$((tenths / 10)).$((tenths % 10))"; do
         [ -n "$heartbeat_pid" ] || start_heartbeat beat_while_running
         tenths=$((tenths < 5 ? tenths * 2 : 10))
-        # shellcheck disable=SC2016 # awk's
-        sample=$(list_tagged | awk '{ sum += $2; if ($3 > most) most = $3 } END { printf "%d", (sum > most ? sum : most) }')
-        [ "${sample:-0}" -le "$peak" ] || { peak=$sample && echo "$peak" >>"$task/peaks"; }
+        take_sample
         read_clock
         [ "$now_ms" -lt "$1" ] || { stop_command; stop_heartbeat; exit; }
         [ -d "/proc/$job_pid" ] || { signal_command KILL; kill -KILL 0; } # the job itself was killed
     done 2>/dev/null
-}
-
-# Sets the caller's $peak_kb.
-read_peak() {
-    local sample
-    peak_kb=0
-    [ ! -f "$task/peaks" ] || while read -r sample; do peak_kb=${sample:-0}; done <"$task/peaks"
 }
 
 # Sets the caller's $kills. The kernel may kill a child alone, which the command's exit code need not show.

@@ -57,11 +57,11 @@ bytes_moved() {
 
 # Also stops a command that was cancelled or superseded.
 beat_while_running() {
-    local peak_kb
+    [ "$most_disk_kb" = 0 ] || measure_disk
     glance_at_owner || return 0
     [ "$owner" = "$execution" ] || { stop_command; exit; }
     send_logs
-    read_peak
+    read_samples
     send_progress $((peak_kb * 1024)) $((slot_memory_mb * 1048576))
 }
 

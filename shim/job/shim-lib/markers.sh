@@ -4,6 +4,7 @@
 NOT_THE_COMMAND=125
 
 decide_state() {
+    ! has_outgrown || { state=queued is_outgrown=yes && return $?; }
     case $cause in
     '') state=succeeded ;;
     command) if [ "$command_failures" -lt "$retries" ]; then state=queued; else state=failed; fi ;;
@@ -17,7 +18,7 @@ publish() {
     local record note claimed="$quoted_markers.command.begin" marker="cp --raw '$job/exitcode' $quoted_markers.exitcode"
     [ "$state" = queued ] || decide_state
     [ "$state" != succeeded ] || reason="Every output is stored."
-    case $cause in '' | command) ;; *) exit_code='' ;; esac
+    case $cause in '' | command) ;; *) [ -n "$is_outgrown" ] || exit_code='' ;; esac
     log "Ending as $state."
     save_record
     record=$(print_record_copies) || crash "list its records"
@@ -102,13 +103,13 @@ print_log_copies() {
 }
 
 save_record() {
-    local mode=fetch quoted_cause=null peak_kb
+    local mode=fetch quoted_cause=null
     [ -z "$mounted" ] || mode=mount
     [ -z "$cause" ] || quoted_cause=\"$cause\"
-    read_peak
+    read_samples
     save "$task/record.json" "{\"format\": 1, \"token\": \"$token\", \
 \"execution\": \"$execution\", \"host\": \"$host\", \"failed_host\": \"$failed_host\", \"staging\": \"$mode\", \
 \"state\": \"$state\", \"cause\": $quoted_cause, \"exit_code\": ${exit_code:-null}, \
 \"fetch_ms\": $fetch_ms, \"run_ms\": $run_ms, \"upload_ms\": $upload_ms, \"peak_memory_kb\": $peak_kb, \
-\"disk_kb\": ${disk_kb:-0}, \"slot_memory_mb\": $slot_memory_mb, \"slot_disk_kb\": $slot_disk_kb}$NEWLINE"
+\"cpu_ms\": $cpu_ms, \"disk_kb\": $disk_kb, \"slot_memory_mb\": $slot_memory_mb, \"slot_disk_kb\": $slot_disk_kb}$NEWLINE"
 }

@@ -10,8 +10,7 @@ FEW_BYTES=1048576
 
 store_outputs() {
     local after found
-    disk_kb=$(du -skx "$task" 2>/dev/null)
-    disk_kb=${disk_kb%%"$TAB"*}
+    measure_disk
     [ -n "$replaced" ] || ! has_only_printed || return 0
     case $NEWLINE$outputs in *"${NEWLINE}new$TAB.$TAB"*) ! is_fuse "$work" || each "$input_names" unlink_input ;; esac ||
         crash "remove the links to the inputs"

@@ -5,7 +5,7 @@ Durations come from a worker's monotonic clock and moments from the store's, so 
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
@@ -18,7 +18,7 @@ from shim.launcher import Tracker, executions
 from shim.logs import log
 from shim.plan import Attempt
 from shim.store import with_progress
-from shim.task import MIB, parse_size
+from shim.task import AUTO, MIB, parse_size
 from shim.task.names import STEP_VARIABLE
 
 PHASES = ("queued", "fetch", "run", "upload")
@@ -31,6 +31,7 @@ class Outcome(StrEnum):
     EVICTED = "evicted"
     CANCELLED = "cancelled"
     CHECKPOINTED = "checkpointed"
+    OUTGREW = "outgrew"  # a request of `auto`, and ran again
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,7 @@ class Asked:
     memory: int | None
     disk: int | None
     cpus: int = 1
+    auto: frozenset[Cause] = frozenset()  # the requests that were not the user's own
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,20 +83,38 @@ class Execution:
     peak_memory: int | None = None
     slot_memory: int | None = None
     disk: int | None = None
+    cpu_seconds: float | None = None
 
     @property
     def memory_asked(self) -> int:
         return self.request.memory or DEFAULT_MEMORY
 
     @property
-    def core_hours(self) -> float:
+    def reserved_cpu_seconds(self) -> float:
         """Of the slot, whether or not the command kept its cores busy."""
-        return self.request.cpus * self.timing.busy / 3600 if self.timing else 0
+        return self.request.cpus * self.timing.busy if self.timing else 0
+
+    @property
+    def core_hours(self) -> float:
+        return self.reserved_cpu_seconds / 3600
+
+    @property
+    def memory_byte_seconds(self) -> float | None:
+        """As if the command had held its peak throughout."""
+        return self.peak_memory * self.timing.run if self.peak_memory and self.timing else None
+
+    @property
+    def reserved_memory_byte_seconds(self) -> float:
+        return (self.slot_memory or self.memory_asked) * self.timing.busy if self.timing else 0
 
 
-def read_attempts(tracker: Tracker, tasks: Collection[str]) -> list[Execution]:
-    """Those of every submission, oldest first. Each execution costs one request."""
-    tried = [each for task in tasks for each in tracker.members[task].attempts if not each.entry.source]
+def every_attempt(tracker: Tracker, tasks: Collection[str]) -> list[Attempt]:
+    """Those of every submission that had a job."""
+    return [each for task in tasks for each in tracker.members[task].attempts if not each.entry.source]
+
+
+def read_attempts(tracker: Tracker, tried: Sequence[Attempt]) -> list[Execution]:
+    """Oldest first. Each execution costs one request."""
     noted = [(each, note.execution) for each in tried for note in each.notes if note.execution != LAUNCHER]
 
     def read(execution: tuple[Attempt, str]) -> Record | None:
@@ -112,11 +132,11 @@ def read_attempts(tracker: Tracker, tasks: Collection[str]) -> list[Execution]:
 
 
 def attempts_of(submitted: Attempt, records: Mapping[str, Record]) -> list[Execution]:
-    request, since = _request(submitted), submitted.batch.created
+    request, since = request_of(submitted), submitted.batch.created
     attempts: list[Execution] = []
     for note in sorted(submitted.notes, key=lambda note: (note.execution == LAUNCHER, note.written)):
         ended = max(since, note.written)
-        attempt = Execution(submitted.name, request, _outcome(note), since, ended, note.cause, note.exit_code)
+        attempt = Execution(submitted.name, request, _outcome(note, request), since, ended, note.cause, note.exit_code)
         last = attempts[-1] if attempts else None
         if note.execution != LAUNCHER:
             record = records.get(note.execution)
@@ -129,9 +149,11 @@ def attempts_of(submitted: Attempt, records: Mapping[str, Record]) -> list[Execu
     return attempts
 
 
-def _outcome(note: Note) -> Outcome:
+def _outcome(note: Note, request: Asked) -> Outcome:
     if note.state is not State.QUEUED:
         return Outcome(note.state)
+    if note.cause in request.auto:
+        return Outcome.OUTGREW
     if note.exit_code == SAVE_AND_RESTART and not note.cause:
         return Outcome.CHECKPOINTED
     return Outcome.FAILED if note.cause or note.exit_code is not None else Outcome.EVICTED
@@ -151,15 +173,21 @@ def _measured(attempt: Execution, record: Record, waiting_since: float) -> Execu
         peak_memory=record.peak_memory_kb * 1024 or None,
         slot_memory=record.slot_memory_mb * MIB or None,
         disk=record.disk_kb * 1024 or None,
+        cpu_seconds=None if record.cpu_ms is None else record.cpu_ms / 1000,
     )
 
 
-def _request(submitted: Attempt) -> Asked:
+def request_of(submitted: Attempt) -> Asked:
     # From the JSON, since validating ten thousand tasks would take longer than all the sums.
     with reading(f"the record of task {submitted.name}"):
         task = json.loads(submitted.want.definition)
         step = task.get("env", {}).get(STEP_VARIABLE) or submitted.want.step
-        return Asked(step, task.get("image"), _size(task.get("memory")), _size(task.get("disk")), task.get("cpus", 1))
+        auto = frozenset(each for each in (Cause.MEMORY, Cause.DISK) if task.get(each) == AUTO)
+        memory, disk = (
+            submitted.batch.memory or _size(task.get("memory")),
+            submitted.batch.disk or _size(task.get("disk")),
+        )
+        return Asked(step, task.get("image"), memory, disk, task.get("cpus", 1), auto)
 
 
 @lru_cache

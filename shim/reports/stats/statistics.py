@@ -11,8 +11,9 @@ from typing import Any
 from shim.errors import InvalidInputError
 from shim.formats import Status
 from shim.launcher import Tracker
+from shim.reports.account import Account, account_of
 from shim.reports.stats import plots, recipe, tables
-from shim.reports.stats.attempts import PHASES, Outcome, read_attempts
+from shim.reports.stats.attempts import PHASES, Outcome, every_attempt, read_attempts
 from shim.reports.stats.recipe import Recipe
 from shim.reports.stats.summary import Summary
 from shim.reports.text import csv_text, table
@@ -22,6 +23,7 @@ COLUMNS = (
     *(f"{phase}_seconds" for phase in PHASES),
     *("peak_memory_bytes", "asked_memory_bytes", "suggested_memory_bytes"),
     *("disk_bytes", "asked_disk_bytes", "suggested_disk_bytes", "core_hours"),
+    *("cpu_seconds", "reserved_cpu_seconds", "memory_byte_seconds", "reserved_memory_byte_seconds"),
 )
 MOST_ROWS = 200
 SLOWEST = 10
@@ -30,7 +32,7 @@ SLOWEST = 10
 class Statistics:
     def __init__(self, tracker: Tracker, tasks: Sequence[str], address: str) -> None:
         self._tracker, self._tasks = tracker, tasks
-        attempts = read_attempts(tracker, tasks)
+        attempts = read_attempts(tracker, every_attempt(tracker, tasks))
         self._summary = Summary(address, attempts, open_tasks=sum(not tracker.has_ended(task) for task in tasks))
         self.is_empty = not attempts
         self.nothing_yet = f"No attempt of {address} has ended yet. Next: `shim wait {shlex.quote(address)}`"
@@ -48,7 +50,7 @@ class Statistics:
             raise InvalidInputError(self.nothing_yet)
         if form == "text":
             return as_text(self._summary, most_rows)
-        return as_html(self._summary, Recipe(self._tracker, self._tasks))
+        return as_html(self._summary, Recipe(self._tracker, self._tasks), account_of(self._tracker, self._tasks))
 
 
 def as_csv(summary: Summary) -> str:
@@ -67,13 +69,15 @@ def as_json(summary: Summary, statuses: Sequence[Status]) -> str:
 def _rows(summary: Summary) -> Iterator[dict[str, Any]]:
     step_of = {attempt: step for step in summary.steps for attempt in step.attempts}
     for attempt in summary.attempts:
-        step, timing = step_of[attempt], attempt.timing
+        step, timing, held = step_of[attempt], attempt.timing, attempt.memory_byte_seconds
         values = (
             *(attempt.task, step.name, attempt.number, attempt.outcome, attempt.cause, attempt.exit_code, attempt.host),
             *(_moment(attempt.submitted), _moment(timing.started) if timing else None, _moment(attempt.ended)),
             *(round(timing.phases[phase], 3) if timing else None for phase in PHASES),
             *(attempt.peak_memory, attempt.memory_asked, step.suggested_memory),
             *(attempt.disk, attempt.request.disk, step.suggested_disk, round(attempt.core_hours, 6)),
+            *(attempt.cpu_seconds, round(attempt.reserved_cpu_seconds, 3)),
+            *(None if held is None else round(held), round(attempt.reserved_memory_byte_seconds)),
         )
         yield dict(zip(COLUMNS, values, strict=True))
 
@@ -85,14 +89,14 @@ def _moment(seconds: float) -> str:
 def as_text(summary: Summary, most_rows: int | None) -> str:
     details = tables.attempts(summary.attempts) if summary.task_count == 1 else tables.hosts(summary.hosts)
     parts = []
-    for header, rows in (tables.steps(summary.steps), details):
+    for header, rows in (tables.step_times(summary.steps), tables.step_costs(summary.steps), details):
         if shown := rows[:most_rows]:
             more = f"\n... and {len(rows) - len(shown)} more; --all shows them" if len(shown) < len(rows) else ""
             parts.append(table(header, shown) + more)
     return "\n\n".join([*parts, "\n".join(tables.totals(summary))])
 
 
-def as_html(summary: Summary, what: recipe.Recipe | None = None) -> str:
+def as_html(summary: Summary, what: recipe.Recipe | None = None, account: Account | None = None) -> str:
     from jinja2 import Environment, PackageLoader, StrictUndefined  # it is slow to load
 
     loader = PackageLoader(__package__, "")
@@ -112,5 +116,6 @@ def as_html(summary: Summary, what: recipe.Recipe | None = None) -> str:
         plots=plots,
         recipe=recipe,
         what=what,
+        account=account,
         MOST_ROWS=MOST_ROWS,
     )

@@ -1,25 +1,32 @@
 """Attempts summed up by step, by host and over time, with what to ask for next time."""
 
-import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from shim.formats import Cause
 from shim.job import SPARE_DISK
-from shim.reports.stats.attempts import Execution, Outcome
-from shim.task import MIB
+from shim.plan.sizing import disk_for, memory_for, rounded_up
+from shim.reports.stats.attempts import Asked, Execution, Outcome
 
 K = TypeVar("K", bound=Hashable)
-GIB = 1024 * MIB
-MEMORY_HEADROOM = 1.25
-BOOTSTRAP_MEMORY = 40 * MIB  # it shares the slot, and uploads logs while the command runs
-DISK_HEADROOM = 2  # disk is measured at the end, when a command's temporary files are gone
 WORTH_LOWERING = 0.75
+
+
+class Share(NamedTuple):
+    """Of the attempts in which the use was measured."""
+
+    used: float
+    reserved: float
+
+    @staticmethod
+    def of(pairs: Iterable[tuple[float | None, float]]) -> "Share | None":
+        measured = [(used, reserved) for used, reserved in pairs if used is not None and reserved]
+        return Share(*map(sum, zip(*measured, strict=True))) if measured else None
 
 
 @dataclass(frozen=True)
@@ -47,16 +54,27 @@ class Group:
         return sum(attempt.core_hours for attempt in self.attempts)
 
     @property
+    def cpu(self) -> Share | None:
+        return Share.of((each.cpu_seconds, each.reserved_cpu_seconds) for each in self.attempts)
+
+    @property
+    def memory(self) -> Share | None:
+        return Share.of((each.memory_byte_seconds, each.reserved_memory_byte_seconds) for each in self.attempts)
+
+    def is_auto(self, resource: Cause) -> bool:
+        return resource in self.attempts[-1].request.auto
+
+    @property
     def task_count(self) -> int:
         return len({attempt.task for attempt in self.attempts})
 
     @cached_property
     def suggested_memory(self) -> int | None:
-        return _suggested_memory(self.attempts)
+        return None if self.is_auto(Cause.MEMORY) else _suggested_memory(self.attempts)
 
     @cached_property
     def suggested_disk(self) -> int | None:
-        return _suggested_disk(self.attempts)
+        return None if self.is_auto(Cause.DISK) else _suggested_disk(self.attempts)
 
 
 class ActiveTime:
@@ -89,7 +107,7 @@ class Summary:
         self.all = Group(name, attempts)
         self.task_count = self.all.task_count
         self.clock = ActiveTime((attempt.submitted, attempt.ended) for attempt in attempts)
-        steps = _grouped(attempts, lambda attempt: attempt.request.step or attempt.request)
+        steps = _grouped(attempts, lambda attempt: _step_key(attempt.request))
         self.steps = [Group(_step_name(members), members) for members in steps.values()]
         hosts = _grouped(attempts, lambda attempt: attempt.host or "")
         self.hosts = [Group(host, hosts[host]) for host in sorted(hosts, key=lambda h: (-len(hosts[h]), h)) if host]
@@ -127,6 +145,12 @@ def _grouped(attempts: Iterable[Execution], key: Callable[[Execution], K]) -> di
     return groups
 
 
+def _step_key(request: Asked) -> Hashable:
+    memory = None if Cause.MEMORY in request.auto else request.memory
+    disk = None if Cause.DISK in request.auto else request.disk
+    return request.step or replace(request, memory=memory, disk=disk)
+
+
 def _step_name(attempts: Sequence[Execution]) -> str:
     first, last = min(attempt.task for attempt in attempts), max(attempt.task for attempt in attempts)
     return attempts[0].request.step or (first if first == last else f"{first} .. {last}")
@@ -134,31 +158,28 @@ def _step_name(attempts: Sequence[Execution]) -> str:
 
 def _suggested_memory(attempts: Sequence[Execution]) -> int | None:
     """None if the request is about right, or nothing is known."""
-    peaks = (attempt.peak_memory for attempt in attempts if attempt.peak_memory)
-    wanted = [max(peak * MEMORY_HEADROOM, peak + BOOTSTRAP_MEMORY) for peak in peaks]
+    wanted = [memory_for(attempt.peak_memory) for attempt in attempts if attempt.peak_memory]
     # The samples of a command that was killed understate its need. All that is known is what was too little.
     too_little = [a.slot_memory or a.memory_asked for a in attempts if a.cause is Cause.MEMORY]
     wanted += [2 * size for size in too_little]
     has_proof = any(attempt.peak_memory and attempt.outcome is Outcome.SUCCEEDED for attempt in attempts)
     asked = max(attempt.memory_asked for attempt in attempts)
-    return _advice(wanted, asked, may_lower=has_proof and not too_little, least=128 * MIB)
+    return _advice(wanted, asked, may_lower=has_proof and not too_little)
 
 
 def _suggested_disk(attempts: Sequence[Execution]) -> int | None:
     asked = max(attempt.request.disk or 0 for attempt in attempts)
-    wanted: list[float] = [attempt.disk * DISK_HEADROOM for attempt in attempts if attempt.disk]
+    wanted = [disk_for(attempt.disk) for attempt in attempts if attempt.disk]
     too_little = [attempt.request.disk or SPARE_DISK for attempt in attempts if attempt.cause is Cause.DISK]
     if not (asked or too_little):
         return None  # the default grows with the inputs, and was enough
     has_proof = any(attempt.disk and attempt.outcome is Outcome.SUCCEEDED for attempt in attempts)
     wanted += [2 * size for size in too_little]
-    return _advice(wanted, asked, may_lower=has_proof and not too_little, least=GIB)
+    return _advice(wanted, asked, may_lower=has_proof and not too_little)
 
 
-def _advice(wanted: Sequence[float], asked: int, *, may_lower: bool, least: int) -> int | None:
+def _advice(wanted: Sequence[int], asked: int, *, may_lower: bool) -> int | None:
     if not wanted:
         return None
-    need = max(wanted)
-    unit = 128 * MIB if need <= GIB else GIB // 2 if need <= 8 * GIB else GIB
-    size = max(least, math.ceil(need / unit) * unit)
-    return size if need > asked or (may_lower and size <= asked * WORTH_LOWERING) else None
+    size = rounded_up(max(wanted))
+    return size if size > rounded_up(asked) or (may_lower and size <= asked * WORTH_LOWERING) else None

@@ -6,9 +6,10 @@ from statistics import median
 from typing import NamedTuple
 
 from shim.errors import counted
+from shim.formats import Cause
 from shim.reports.stats.attempts import PHASES, Execution, Outcome
-from shim.reports.stats.summary import Group, Summary
-from shim.task import format_duration, format_size
+from shim.reports.stats.summary import Group, Share, Summary
+from shim.task import GIB, format_duration, format_size
 
 UNKNOWN = "-"
 _COUNTS = ("tasks", "attempts", "ok", "failed", "evicted")
@@ -29,8 +30,24 @@ def throughput(per_minute: float) -> str:
     return f"{rate:,.{0 if rate >= 100 else 1}f} per {unit}"
 
 
+def _hours(hours: float) -> str:
+    return f"{hours:,.{0 if hours >= 100 else 1 if hours >= 1 else 3}f}"
+
+
 def core_hours(group: Group) -> str:
-    return f"{group.core_hours:,.{0 if group.core_hours >= 100 else 1 if group.core_hours >= 1 else 3}f}"
+    return _hours(group.core_hours)
+
+
+def cpu(share: Share | None, between: str = "/") -> str:
+    return f"{duration(share.used)} {between} {duration(share.reserved)}" if share else UNKNOWN
+
+
+def gigabyte_hours(share: Share | None, between: str = "/") -> str:
+    return f" {between} ".join(_hours(each / GIB / 3600) for each in share) if share else UNKNOWN
+
+
+def percent(share: Share | None) -> str:
+    return f"{share.used / share.reserved:.0%}" if share else UNKNOWN
 
 
 def outcome(attempt: Execution) -> str:
@@ -47,6 +64,10 @@ def totals(summary: Summary) -> Iterator[str]:
     )
     wasted = f", of which {duration(summary.wasted)} gave no result" if summary.wasted else ""
     yield f"Slot time {duration(summary.all.busy)}{wasted}. Core-hours: {core_hours(summary.all)}."
+    if share := summary.all.cpu:
+        yield f"CPU time used: {cpu(share, 'of')} reserved ({percent(share)})."
+    if share := summary.all.memory:
+        yield f"Memory used: {gigabyte_hours(share, 'of')} GB-hours reserved ({percent(share)})."
     yield from caveats(summary)
 
 
@@ -59,9 +80,16 @@ def caveats(summary: Summary) -> Iterator[str]:
         yield f"Not ended yet: {counted(summary.open_tasks, 'task')}."
 
 
-def steps(groups: Iterable[Group]) -> Table:
-    rows = [(g.name, *_counts(g), *_times(g), core_hours(g), _memory(g), _disk(g), _advice(g)) for g in groups]
-    return Table(("step", *_COUNTS, *_TIMES, "core-hours", "peak memory/asked", "disk/asked", "try"), rows)
+def step_times(groups: Iterable[Group]) -> Table:
+    return Table(("step", *_COUNTS, *_TIMES), [(step.name, *_counts(step), *_times(step)) for step in groups])
+
+
+def step_costs(groups: Iterable[Group]) -> Table:
+    header = ("core-hours", "CPU used/reserved", "GB-hours used/reserved", "peak memory/asked", "disk/asked", "try")
+    rows = [
+        (g.name, core_hours(g), cpu(g.cpu), gigabyte_hours(g.memory), _memory(g), _disk(g), _advice(g)) for g in groups
+    ]
+    return Table(("step", *header), rows)
 
 
 def hosts(groups: Iterable[Group]) -> Table:
@@ -72,10 +100,11 @@ def hosts(groups: Iterable[Group]) -> Table:
 def attempts(listed: Iterable[Execution]) -> Table:
     def row(attempt: Execution) -> Sequence[str]:
         times = map(duration, attempt.timing.phases.values()) if attempt.timing else [UNKNOWN] * len(PHASES)
-        sizes = (_largest([attempt.peak_memory]), _largest([attempt.disk]))
+        used = UNKNOWN if attempt.cpu_seconds is None else duration(attempt.cpu_seconds)
+        sizes = (used, _largest([attempt.peak_memory]), _largest([attempt.disk]))
         return (attempt.task, str(attempt.number), outcome(attempt), attempt.host or UNKNOWN, *times, *sizes)
 
-    return Table(("task", "attempt", "outcome", "host", *PHASES, "peak memory", "disk"), list(map(row, listed)))
+    return Table(("task", "attempt", "outcome", "host", *PHASES, "CPU", "peak memory", "disk"), list(map(row, listed)))
 
 
 def _counts(group: Group) -> list[str]:
@@ -96,12 +125,18 @@ def _largest(sizes: Iterable[int | None], otherwise: str = UNKNOWN) -> str:
 
 
 def _memory(step: Group) -> str:
-    return f"{_largest(a.peak_memory for a in step.attempts)} / {_largest(a.memory_asked for a in step.attempts)}"
+    asked = _chosen(step, Cause.MEMORY) or _largest(attempt.memory_asked for attempt in step.attempts)
+    return f"{_largest(attempt.peak_memory for attempt in step.attempts)} / {asked}"
 
 
 def _disk(step: Group) -> str:
-    asked = _largest((attempt.request.disk for attempt in step.attempts), "default")
+    asked = _chosen(step, Cause.DISK) or _largest((attempt.request.disk for attempt in step.attempts), "default")
     return f"{_largest(attempt.disk for attempt in step.attempts)} / {asked}"
+
+
+def _chosen(step: Group, resource: Cause) -> str | None:
+    """What a request of `auto` last came to."""
+    return f"auto: {format_size(getattr(step.attempts[-1].request, resource))}" if step.is_auto(resource) else None
 
 
 def _advice(step: Group) -> str:

@@ -1,8 +1,15 @@
-# Given the directories of /proc, prints `PID RESIDENT_KB PEAK_KB` for each live process whose limit on locks is `tag`.
+# Given the directories of /proc, prints `PID RESIDENT_KB PEAK_KB TICKS` for each live process whose limit on locks is
+# `tag`. The ticks are its CPU time, with that of the children that it has waited for.
 function field(file, pattern, number,    line, words, value) {
     while ((getline line <file) > 0) if (line ~ pattern && split(line, words, " ")) value = words[number]
     close(file)
     return value
+}
+
+function ticks(file,    line, words) {
+    if ((getline line <file) > 0 && sub(/.*\) /, "", line)) split(line, words, " ")
+    close(file)
+    return words[12] + words[13] + words[14] + words[15]
 }
 
 BEGIN {
@@ -11,7 +18,8 @@ BEGIN {
         status = ARGV[at] "/status"
         # A first thread that has ended shows as a zombie while the others run on.
         if (field(status, "^State:", 2) == "Z" && field(status, "^Threads:", 2) <= 1) continue
-        all = all sprintf("%s\t%d\t%d\n", substr(ARGV[at], 7), field(status, "^VmRSS:", 2), field(status, "^VmHWM:", 2))
+        memory = sprintf("%d\t%d", field(status, "^VmRSS:", 2), field(status, "^VmHWM:", 2))
+        all = all sprintf("%s\t%s\t%.0f\n", substr(ARGV[at], 7), memory, ticks(ARGV[at] "/stat"))
     }
     printf "%s", all
 }

@@ -5,7 +5,10 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from shim.api import CLEANED, Cause, State, Status, format_duration, printable, some_of
+from shim.errors import some_of
+from shim.formats import CLEANED, Cause, State, Status
+from shim.logs import printable
+from shim.task import format_duration
 
 _ORDER = ("succeeded", "running", "queued", "held", "waiting", "failed", "cancelled", "blocked", "stale")
 MOST_STEPS = 12
@@ -24,6 +27,12 @@ _FAILURES = {
 def counts(statuses: Iterable[Status]) -> str:
     found = Counter(status.state.value for status in statuses)
     return ", ".join(f"{found[state]} {state}" for state in _ORDER if found[state]).replace("succeeded", "done")
+
+
+def tally(statuses: Collection[Status]) -> str:
+    """`998 done, 2 failed (S07, S31)`"""
+    failed = [status.task for status in statuses if status.state is State.FAILED]
+    return printable(counts(statuses).replace(" failed", f" failed ({some_of(failed, 3)})"))
 
 
 def overview(statuses: Collection[Status]) -> str:
@@ -83,19 +92,21 @@ def typed(verb: str, address: str) -> str:
 
 
 def last_line(statuses: Sequence[Status]) -> str:
-    """The counts, and what to type next."""
+    return f"{statuses[0].run}: {overview(statuses)}. Next: {next_step(statuses)}"
+
+
+def next_step(statuses: Sequence[Status]) -> str:
+    """What to type."""
     run = statuses[0].run
     first = {status.state: status for status in reversed(statuses)}
     if stuck := first.get(State.FAILED) or first.get(State.HELD):
         is_over = all(status.state.is_final for status in statuses)
-        advice = f"{typed('why', stuck.address)}, then {typed('retry' if is_over else 'wait', run)}"
-    elif not all(state.is_final for state in first):
-        advice = typed("wait", run)
-    elif State.STALE in first:
-        advice = "repeat the `shim run` command, without --only"
-    elif State.BLOCKED in first and State.CANCELLED not in first:
-        advice = typed("why", first[State.BLOCKED].address)
-    else:
-        has_outputs = any(status.reason != CLEANED for status in statuses)
-        advice = typed("retry" if State.CANCELLED in first else "fetch" if has_outputs else "logs", run)
-    return f"{run}: {overview(statuses)}. Next: {advice}"
+        return f"{typed('why', stuck.address)}, then {typed('retry' if is_over else 'wait', run)}"
+    if not all(state.is_final for state in first):
+        return typed("wait", run)
+    if State.STALE in first:
+        return "repeat the `shim run` command, without --only"
+    if State.BLOCKED in first and State.CANCELLED not in first:
+        return typed("why", first[State.BLOCKED].address)
+    has_outputs = any(status.reason != CLEANED for status in statuses)
+    return typed("retry" if State.CANCELLED in first else "fetch" if has_outputs else "logs", run)

@@ -1,0 +1,82 @@
+# shellcheck shell=dash disable=SC2016 # single quotes hold awk
+# What the command uses, and whether it has outgrown a request that the launcher chose.
+#
+# Samples see what several processes hold together, and what one that is killed had used. Only the kernel sees a brief
+# peak or a short command, and only BusyBox's `time` asks it.
+
+# metered COMMAND... becomes it. `time` dies of SIGTERM, so it would hide a checkpointing command's last status.
+metered() {
+    [ "$peak_units" = 0 ] || [ -n "$checkpoint" ] || [ ! -x "$shipped/busybox" ] ||
+        exec "$shipped/busybox" time -f %M -o "$task/meter" "$@"
+    exec "$@"
+}
+
+# Sets the caller's $ticks, the CPU time of the children that have ended.
+count_ticks() {
+    local user system
+    IFS=' ' read -r _ _ _ _ _ _ _ _ _ _ _ _ _ _ _ user system _ </proc/self/stat
+    ticks=$((user + system))
+}
+
+# Raises $peak_kb and $cpu_ms in the watcher, and passes them on.
+take_sample() {
+    local sample
+    sample=$(list_tagged | awk '{ sum += $2; ticks += $4; if ($3 > most) most = $3 }
+        END { printf "%d %.0f", (sum > most ? sum : most), ticks * 10 }') && [ -n "$sample" ] || return 0
+    raise_usage "${sample% *}" "${sample#* }"
+    printf '%15s %15s\n' "$peak_kb" "$cpu_ms" 1<>"$task/samples"
+}
+
+read_samples() {
+    local peak cpu
+    [ ! -s "$task/samples" ] || ! IFS=' ' read -r peak cpu <"$task/samples" || raise_usage "$peak" "$cpu"
+}
+
+# `time` reports a signal by its bare number, so this also puts $exit_code right.
+read_meter() {
+    local line
+    [ ! -f "$task/meter" ] || while IFS= read -r line; do
+        case $line in
+        "Command terminated by signal $exit_code") exit_code=$((exit_code + 128)) ;;
+        '' | *[!0-9]*) ;;
+        *) raise_usage $((line / peak_units)) 0 ;;
+        esac
+    done <"$task/meter"
+}
+
+# raise_usage PEAK_KB CPU_MS
+raise_usage() {
+    peak_kb=$(($1 > peak_kb ? $1 : peak_kb)) cpu_ms=$(($2 > cpu_ms ? $2 : cpu_ms))
+}
+
+# Raises $disk_kb. What is to size other jobs is all that the site counts, and is also looked at while the command runs.
+measure_disk() {
+    local now earlier=0
+    if [ "$most_disk_kb" = 0 ]; then now=$(du -skx "$task"); else now=$(du -skx "${job%/*}"); fi
+    [ ! -s "$task/disk" ] || IFS=' ' read -r earlier <"$task/disk"
+    now=${now%%"$TAB"*}
+    disk_kb=$((${now:-0} > earlier ? now : earlier))
+    printf '%15s\n' "$disk_kb" 1<>"$task/disk"
+} 2>/dev/null
+
+# Succeeds if the failure may be for want of what the next start will have more of.
+has_outgrown() {
+    local lacking="$cause"
+    [ "$cause" != command ] || [ $((most_memory_mb + most_disk_kb)) = 0 ] || lacking=$(print_suspect)
+    case $lacking in
+    memory) [ "$slot_memory_mb" -gt 0 ] && [ "$slot_memory_mb" -lt "$most_memory_mb" ] ;;
+    disk) [ "$slot_disk_kb" -gt 0 ] && [ "$slot_disk_kb" -lt "$most_disk_kb" ] ;;
+    *) false ;;
+    esac || return $?
+    [ "$cause" = command ] || exit_code=''
+    cause=$lacking reason="${exit_code:+Exited $exit_code. }It runs again with more $lacking."
+}
+
+# A program can run short and simply exit. It deletes its temporary files; or like Java, it takes a quarter of the slot
+# for its heap. So a failure that used a fifth of a lowered request is not believed.
+print_suspect() {
+    awk -v is_tight=$((peak_kb * 5 > slot_memory_mb * 1024)) -v is_lowered=$((slot_memory_mb < ample_memory_mb)) '
+        /No space left on device|Disk quota exceeded/ { disk = 1 }
+        /OutOfMemoryError|heap out of memory/ { heap = 1 }
+        END { print (disk ? "disk" : is_tight && (heap || is_lowered) ? "memory" : "") }' "$task/err"
+}
