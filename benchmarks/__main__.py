@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import click
 
-from benchmarks import bulk, distance, pipelines, python, scheduling, software, transfers, workflows
+from benchmarks import bulk, distance, pipelines, python, scheduling, sizing, software, transfers, workflows
 from benchmarks.bench import export, own_sandbox, using
 
 MEASUREMENTS = {
@@ -14,6 +14,7 @@ MEASUREMENTS = {
         scheduling.planning,  # first, since a child's peak memory starts at that of this process
         pipelines.planning_steps,
         scheduling.no_ops,
+        sizing.sizing,
         transfers.staging,
         transfers.caching,
         scheduling.status,
@@ -33,7 +34,7 @@ MEASUREMENTS = {
         distance.far_store,
     )
 }
-BESIDE_ANOTHER_COMMIT_ALREADY = (scheduling.no_ops, distance.far_store, workflows.conda_rules)
+NOT_REPEATED_WITH_ANOTHER_COMMIT = (scheduling.no_ops, sizing.sizing, distance.far_store, workflows.conda_rules)
 
 
 @click.command()
@@ -47,7 +48,7 @@ def main(names: tuple[str, ...], beside: str | None, rounds: int | None) -> None
         click.echo("| Work | shim | Baseline | Ratio |\n|---|---|---|---|")
         for measure in map(MEASUREMENTS.get, names or MEASUREMENTS):
             _print(measure(bench))
-            if bench.other and measure not in BESIDE_ANOTHER_COMMIT_ALREADY:
+            if bench.other and measure not in NOT_REPEATED_WITH_ANOTHER_COMMIT:
                 with using(bench.other):
                     _print(measure(bench), f" ({beside})")
 

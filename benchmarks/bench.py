@@ -110,11 +110,11 @@ def export(commit: str, into: Path) -> Path:
 
 
 @contextmanager
-def own_sandbox(cpus: int, **features: bool) -> Iterator[Bench]:
+def own_sandbox(cpus: int, memory_mib: int | None = None, **features: bool) -> Iterator[Bench]:
     directory = host.state_directory() / new_name()
     try:
         sandbox = sandboxes.up(
-            directory, Options(htcondor="25", volumes=True, cpus=cpus, memory_mib=2048 * cpus, **features)
+            directory, Options(htcondor="25", volumes=True, cpus=cpus, memory_mib=memory_mib or 2048 * cpus, **features)
         )
         for name in sandbox.unset:
             os.environ.pop(name, None)

@@ -31,6 +31,10 @@ WORK = {"table": Table, "pipeline": Pipeline, "checkpoints": Checkpoints}
 @click.option("--default-intervals", is_flag=True, help="Negotiate and apply policy once a minute.")
 @click.option("--hosts", is_flag=True, help="Use a pool of several hosts, with a far store and links that are cut.")
 def main(seed: int, count: int, kind: str, pack: int, unkind: bool, default_intervals: bool, hosts: bool) -> None:
+    """Run tasks while a seeded choice of faults is made every few seconds, run the command again, and audit it all.
+
+    The seed fixes the data and the choices, and not their timing. A kind of fault that never happened is a finding.
+    """
     if kind == "edits":
         check_edits(seed, count)
         return

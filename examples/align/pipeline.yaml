@@ -1,8 +1,7 @@
-# shim run pipeline.yaml --each samples.csv --image IMAGE_WITH_BWA_AND_SAMTOOLS
+conda: [bioconda::bwa, bioconda::samtools]
+memory: auto
 steps:
-  index:
-    inputs: g.fa
-    script: bwa index g.fa
+  index: {inputs: g.fa, script: bwa index g.fa}
   align:
     inputs: [g.fa, step://index/*, "in.fq.gz={{reads}}"]
     script: |

@@ -33,7 +33,10 @@ def fetch(run: "api.Run", directory: Path | None, checkpoint: bool, as_json: boo
 def collect(run: "api.Run", file: str) -> int:
     """Join the tasks' JSON or CSV outputs into one CSV table. Each task's cells stand beside the fields of its FILE.
 
-    FILE can be a glob. A task that did not succeed keeps its row, with no fields, and the exit status is then 1.
+    FILE can be a glob, of JSON, JSON lines, YAML, TOML, `key = value` lines or a table. Nested keys are joined by dots,
+    and a heading that is taken gets `row.` or `out.` before it. Text that a spreadsheet would run gets an apostrophe.
+
+    A task that did not succeed keeps its row, with no fields, and the exit status is then 1.
     """
     rows = run.collect(file)
     click.echo(api.csv_text(list(rows[0]), (row.values() for row in rows), has_numbers=True), nl=False)

@@ -29,7 +29,15 @@ def sandbox() -> None:
 @click.option("--cpus", type=click.IntRange(min=1), default=4, help="The CPUs that the worker advertises.")
 @click.option("--memory", type=api.parse_size, default="8G", metavar="SIZE", help="The memory that it advertises.")
 def up(directory: Path | None, memory: int, **features: Any) -> None:
-    """Start the sandbox, unless it is running."""
+    """Start the sandbox, unless it is running.
+
+    It lives in ~/.local/state/condor-shim/sandbox, or for root in /var/lib/condor-shim/sandbox. Another directory
+    cannot be under /tmp or /var/tmp, nor for root under /root. Each service logs to NAME.log there, and HTCondor to
+    pool/log. The volumes are its volumes/shared and volumes/cache.
+
+    The unkind pool holds a job that outgrows its request, or that runs for over an hour or its +SandboxSeconds. It
+    refuses a priority above 100, sets ProjectName, and keeps a short history.
+    """
     running = api.sandbox.up(directory, api.sandbox.Options(memory_mib=max(1, memory // 2**20), **features))
     log.info(f"MinIO is at {running.store.endpoint}")
     if running.collector:
@@ -44,7 +52,11 @@ def up(directory: Path | None, memory: int, **features: Any) -> None:
 @sandbox.command()
 @directory_option
 def env(directory: Path | None) -> None:
-    """Print the shell commands that select the sandbox."""
+    """Print the shell commands that select the sandbox.
+
+    They also put its tools on the PATH, and name a BusyBox image in SHIM_SANDBOX_IMAGE. SHIM_SANDBOX_DOCKER_IMAGE and
+    SHIM_SANDBOX_SIF are that image for each runtime.
+    """
     click.echo(api.sandbox.attach(directory).shell_script())
 
 
@@ -52,7 +64,7 @@ def env(directory: Path | None) -> None:
 @click.argument("packages", nargs=-1, required=True)
 @click.option("--dir", "directory", type=DIRECTORY, envvar="SHIM_SANDBOX_DIR", help="As for `up`.")
 def image(packages: tuple[str, ...], directory: Path | None) -> None:
-    """Make an image that holds these Debian packages, and print its name."""
+    """Make an image that holds these Debian packages, and print its name. Their install scripts are not run."""
     click.echo(api.sandbox.with_packages(api.sandbox.attach(directory), packages))
 
 

@@ -41,18 +41,24 @@ class Record(_Versioned, frozen=True):
     token: str
     execution: str
     host: str
-    failed_host: str = ""  # where the job's previous start failed, if the worker may be to blame
+    failed_host: str = ""
+    """Where the job's previous start failed, if the worker may be to blame."""
     staging: str
+    """`fetch` or `mount`."""
     state: State
+    """`queued` means that the task will run again."""
     cause: Cause | None
     exit_code: int | None
     fetch_ms: int
     run_ms: int
     upload_ms: int
-    peak_memory_kb: int  # 0 when nothing measured it
-    cpu_ms: int | None = None  # the first two releases did not measure it
+    peak_memory_kb: int
+    """0 if nothing measured it."""
+    cpu_ms: int | None = None
+    """Of the command. The first two releases did not measure it."""
     disk_kb: int
-    slot_memory_mb: int  # 0 when the backend does not say
+    slot_memory_mb: int
+    """What the worker granted. This and the next are 0 if it does not say."""
     slot_disk_kb: int
 
 

@@ -68,17 +68,25 @@ class Status:
     run: str
     task: str
     state: State
-    exit_code: int | None = None  # the command's own, when that is the outcome
+    exit_code: int | None = None
+    """The command's own, when that is the outcome."""
     cause: Cause | None = None
     reason: str | None = None
+    """A sentence for people. `shim status` gives the full one for 20 failures, and a general one for the rest."""
     workdir: str
-    job: str | None = None  # SCHEDD#CLUSTER.PROC, while the scheduler knows it
+    job: str | None = None
+    """`SCHEDD#CLUSTER.PROC`, while the scheduler knows it."""
     host: str | None = None
-    since: float | None = None  # when it entered this state
-    run_seconds: float | None = None  # of its command, once it has ended
-    step: str | None = None  # in a pipeline
+    since: float | None = None
+    """When it entered this state, in Unix time."""
+    run_seconds: float | None = None
+    """Of its command, once it has ended. Null when more than 50 tasks are selected."""
+    step: str | None = None
+    """In a pipeline."""
     blocked_by: str | None = None
-    checkpoint_saved: float | None = None  # when the checkpoint that it would resume from was stored
+    """The task that did not succeed, and that it waits for."""
+    checkpoint_saved: float | None = None
+    """When the checkpoint that it would resume from was stored. Null for more than 50 tasks."""
 
     @property
     def address(self) -> str:

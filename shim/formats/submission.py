@@ -130,15 +130,25 @@ class Submission:
     """Its parts take effect in this order. Each list of text holds the names of tasks."""
 
     manner: Manner
-    abandoned: Attempts = field(default_factory=dict)  # they never reached the scheduler
+    """The scheduler, the pool's settings, the size of a pack, and the command to repeat."""
+    abandoned: Attempts = field(default_factory=dict)
+    """The attempts that never reached the scheduler, and are forgotten."""
     wants: list[Want] = field(default_factory=list)
+    """Each task's definition, with the digests of its software and inputs. It is pending until it is answered."""
     forced: list[str] = field(default_factory=list)
+    """The wants that are to run even if they are done."""
     batches: list[Batch] = field(default_factory=list)
-    reused: Attempts = field(default_factory=dict)  # each stands for its task's want
+    """New attempts."""
+    reused: Attempts = field(default_factory=dict)
+    """The wants that their last attempt stands for."""
     endings: dict[str, Ending] = field(default_factory=dict)
-    left: list[str] = field(default_factory=list)  # they are no longer members
-    listings: dict[str, dict[str, str]] = field(default_factory=dict)  # of places that tasks also write to
-    locks: dict[str, Lock] = field(default_factory=dict)  # by digest, those of its wants that the run did not have
+    """The wants that get no attempt."""
+    left: list[str] = field(default_factory=list)
+    """The tasks that are no longer members."""
+    listings: dict[str, dict[str, str]] = field(default_factory=dict)
+    """The files that were in each place that a task both reads and writes."""
+    locks: dict[str, Lock] = field(default_factory=dict)
+    """By digest, those of its wants that the run did not have."""
 
     def encode(self) -> bytes:
         """A want at a time, since the whole of a large run's text would take a fifth of the launcher's memory."""

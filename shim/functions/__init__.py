@@ -1,1 +1,1 @@
-"""Python calls as tasks; see docs/functions.md."""
+"""Python calls as tasks; see docs/python.md."""

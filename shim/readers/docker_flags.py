@@ -11,14 +11,29 @@ def _names(listed: str) -> frozenset[str]:
     return frozenset(listed.split())
 
 
-TRANSLATED = _names(
-    "cpu-shares cpus detach entrypoint env env-file gpus memory mount name network platform pull restart tmpfs volume "
-    "workdir"
-)
+TRANSLATED = {
+    "cpu-shares": "`cpus`, one for each 1024, unless `--cpus` is given.",
+    "cpus": "`cpus`, rounded up. It is a request, and no cap.",
+    "detach": "`--detach`.",
+    "entrypoint": "The command's first word.",
+    "env": "`env`. It overrides files.",
+    "env-file": "`env`.",
+    "gpus": "`gpus`: a count, or as many as `device=` lists. `all` asks for one.",
+    "memory": "`memory`.",
+    "mount": "`mounts`, or for a tmpfs, `scratch`.",
+    "name": "The run's name.",
+    "network": "`docker_network_type`. A network's name needs a Docker worker that lists it, and `none` is refused.",
+    "platform": "A requirement. Only this machine's architecture will do, since jobs are sent its programs.",
+    "pull": "`docker_pull_policy`. `never` is refused.",
+    "restart": "`retries`, from `on-failure:N`.",
+    "tmpfs": "`scratch`, on the job's disk. Its size and mode are ignored.",
+    "volume": "`mounts`, or with no source, `scratch`. A named volume or a relative path is always refused.",
+    "workdir": "`cwd`, which is not created.",
+}
 HARMLESS = _names(
     "annotation cap-drop disable-content-trust init interactive label label-file no-healthcheck quiet rm sig-proxy tty"
 )
-_UNSUPPORTED_BY_REMEDY = {
+UNSUPPORTED_BY_REMEDY = {
     "Jobs run without privileges. For data in S3, use -v s3://bucket/prefix:/path, which needs none.": (
         "privileged cap-add security-opt use-api-socket"
     ),
@@ -52,9 +67,9 @@ _UNSUPPORTED_BY_REMEDY = {
         "stop-signal stop-timeout"
     ),
 }
-UNSUPPORTED = {name: remedy for remedy, flags in _UNSUPPORTED_BY_REMEDY.items() for name in flags.split()}
+UNSUPPORTED = {name: remedy for remedy, flags in UNSUPPORTED_BY_REMEDY.items() for name in flags.split()}
 
-_KNOWN = TRANSLATED | HARMLESS | UNSUPPORTED.keys()
+_KNOWN = TRANSLATED.keys() | HARMLESS | UNSUPPORTED.keys()
 _SWITCHES = _names(
     "detach disable-content-trust init interactive no-healthcheck oom-kill-disable privileged publish-all quiet "
     "read-only rm sig-proxy tty use-api-socket"

@@ -59,42 +59,74 @@ AbsolutePath = Annotated[str, AfterValidator(names.absolute_path)]
 
 
 class Task(Frozen):
-    """One command in one container. `docs/tasks.md` describes each field."""
+    """One command in one container."""
 
     name: Annotated[str, AfterValidator(names.task_name)] | None = None
+    """It has no slash, leading dot or outer spaces."""
     step: Annotated[str, AfterValidator(names.task_name)] | None = None
+    """Its step. A pipeline sets it, and a task file cannot."""
     row: Annotated[dict[str, Word], AfterValidator(FrozenDict)] = FrozenDict()
+    """Its cells by column. A table sets them, and a task file cannot."""
     image: Annotated[str, AfterValidator(canonical_image)] | None = None
+    """It is needed unless there are packages, or `submit` has `universe = vanilla` or `local`."""
     conda: Packages = ()
+    """Packages, or files that list them."""
     pip: Packages = ()
+    """The same."""
     runtime: Runtime = "any"
+    """`any`, `docker` or `apptainer`."""
     command: tuple[Word, ...] = ()
+    """A list of words, which runs as it is. A single string is a script."""
     script: Word | None = None
+    """Shell code that stops at any failure."""
     use_entrypoint: bool | None = None
+    """Whether the command goes to the image's ENTRYPOINT. By default it does if that activates an environment."""
     use_home: bool = False
+    """Keep the image's `ENV HOME`, as a docker line does."""
     env: Annotated[dict[Variable, Word], AfterValidator(FrozenDict)] = FrozenDict()
+    """One that is named like a secret is treated as one, unless it is a cell, or a count as in `MAX_TOKEN_LEN=128`."""
     secrets: tuple[Variable, ...] = ()
+    """Names whose values come from the caller's environment, and are never stored."""
     inputs: Annotated[tuple[Input, ...], AfterValidator(_each_once)] = ()
+    """Each is `[NAME=]SOURCE`, or `{name, source, optional}`. A local path that could be read both ways is refused."""
     outputs: Annotated[tuple[Output, ...], AfterValidator(_each_once)] = ()
+    """Each is `PATTERN[=s3://…]`, or `{pattern, destination, literal}`. No `**`. By default, every new path."""
     mounts: Annotated[tuple[Mount, ...], AfterValidator(_each_once)] = ()
+    """Each is `SOURCE:TARGET[:ro]`, or `{source, target, read_only}`."""
     scratch: tuple[AbsolutePath, ...] = ()
+    """Empty writable directories, at absolute paths."""
     workdir: Annotated[str, AfterValidator(names.s3_prefix)] | None = None
+    """The S3 prefix that becomes the working directory. By default it is `ROOT/RUN/TASK/`."""
     workdir_at: AbsolutePath | None = None
+    """The absolute path at which the working directory appears."""
     cwd: Annotated[str, AfterValidator(_start_directory)] | None = None
+    """Where the command starts: a directory of the image, a mount or scratch; or `WORKDIR`, for the image's own."""
     cpus: int = Field(default=1, ge=1, le=10_000)
     memory: SizeOrAuto | None = None
+    """`auto`, or a size like `512M`. Units are binary, and a bare number is refused. By default it is 1G."""
     disk: SizeOrAuto | None = None
+    """The same. An image file and the packages are added to it. By default it is 2G and twice the inputs."""
     gpus: int = Field(default=0, ge=0, le=1000)
     gpu_memory: Size | None = None
+    """The least that each GPU must have. The local backend ignores it."""
     gpu_capability: float | None = Field(default=None, gt=0, lt=100)
+    """The same, for the CUDA compute capability, like `8.0`."""
     time: Duration | None = None
+    """Like `90m`, `1h30m`, `1:30:00` or `2-00:00:00`. `90` and `1:30` are refused."""
     retries: int = Field(default=0, ge=0, le=100)
+    """Extra runs after the command's own non-zero exit."""
     checkpoint: Annotated[str, AfterValidator(names.relative_path)] | None = None
+    """A directory, inside the working one, that outlives an eviction."""
     checkpoint_every: Duration | None = None
+    """By default, 10 minutes."""
     cache: bool = False
+    """The task is deterministic, so another run may supply its result."""
     submit: SiteKeys = FrozenDict()
+    """HTCondor's submit keys and `+Attributes`, which are passed on unaltered."""
     export_credentials: bool = False
+    """The command gets the `AWS_*` variables and `$SHIM_S5CMD`."""
     own_markers: bool = False
+    """An engine's wrapper uploads the markers itself, so the shim keeps to `.shim/`."""
     secret_env: FrozenMapping[SecretStr] = Field(default=FrozenDict(), exclude=True, repr=False)
 
     def __init__(self, /, **fields: Any) -> None:

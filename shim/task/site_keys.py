@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator
 from shim.task.base import FrozenDict
 
 # Each remedy, with the keys and job attributes that it replaces, spelled as `_bare` spells them.
-_OWNED_BY_REMEDY = {
+OWNED_BY_REMEDY = {
     "Give the command itself.": "executable arguments args cmd shell transferexecutable dockeroverrideentrypoint",
     "Use --image.": "containerimage dockerimage transfercontainer",
     "Use -e or --secret.": "environment env getenv",
@@ -28,7 +28,7 @@ _OWNED_BY_REMEDY = {
         "preserverelativepaths leaveinqueue leavejobinqueue killsig shimrun shimtoken shimplan shimjob"
     ),
 }
-_OWNED = {key: remedy for remedy, keys in _OWNED_BY_REMEDY.items() for key in keys.split()}
+_OWNED = {key: remedy for remedy, keys in OWNED_BY_REMEDY.items() for key in keys.split()}
 _KEY = re.compile(r"(\+|my\.)?[a-z_][a-z0-9_]*", re.I)
 IMAGELESS_UNIVERSES = ("local", "vanilla")
 

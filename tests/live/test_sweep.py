@@ -1,4 +1,8 @@
-"""The programs and file writes of a typical task fail in turn. No outcome may be a false success."""
+"""The programs and file writes of a typical task fail in turn. No outcome may be a false success.
+
+A seccomp filter has the kernel fail the Nth program that the job starts, its Nth file write, or every write from the
+Nth on. `make test` tries a few seeded points, and `-m long` all of them. SWEEP_SEED changes the data.
+"""
 
 import hashlib
 import os

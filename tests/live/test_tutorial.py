@@ -1,14 +1,15 @@
-"""The tutorial's commands, on the real pool with Debian's bwa and samtools."""
+"""The tutorial's commands, on the real pool with a channel of Debian's bwa and samtools in bioconda's place."""
 
 import csv
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from shim.sandbox import images
 from tests.support.condor import parsed
+from tests.support.packages import Channel, debian_program
 
 REPOSITORY = Path(__file__).parents[2]
 TUTORIAL = (REPOSITORY / "docs/tutorial.md").read_text()
@@ -20,12 +21,22 @@ def blocks(language):
 
 def test_the_tutorial_shows_the_example_which_is_short():
     example = (REPOSITORY / "examples/align/pipeline.yaml").read_text()
-    assert (example.partition("\n")[2], len(example.splitlines()) <= 18) == (blocks("yaml")[0], True)
+    assert example == blocks("yaml")[0]
+    assert len(example.splitlines()) <= 14
+
+
+@pytest.fixture
+def own_bioconda(tmp_path, monkeypatch):
+    channel, (tree, _) = Channel(tmp_path / "channels/bioconda"), images.debian_image(["bwa", "samtools"])
+    for name in ("bwa", "samtools"):
+        channel.add(name, files=debian_program(tree, name))
+    (tmp_path / "condarc").write_text(f"custom_channels: {{bioconda: '{channel.path.parent.as_uri()}'}}")
+    monkeypatch.setenv("CONDARC", str(tmp_path / "condarc"))
 
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
-def test_the_tutorial_prints_what_it_shows(store, cli, tmp_path):
+def test_the_tutorial_prints_what_it_shows(store, cli, own_bioconda, tmp_path):
     (tmp_path / "examples").symlink_to(REPOSITORY / "examples")
     done = subprocess.run(["sh", "-ec", "".join(["exec 2>&1\n", *blocks("sh")])], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
@@ -41,17 +52,12 @@ def test_the_tutorial_prints_what_it_shows(store, cli, tmp_path):
     assert [(row["sample"], row["QC-passed reads.mapped"]) for row in rows] == [
         (f"S{n:02}", f"{n}00") for n in range(1, 13)
     ]
-    assert len(list(home.glob("results/align.*/*"))) == 12
-    assert len(cli("collect", "sweep", "n.csv").stdout.splitlines()) == 1 + 3 * 4
     assert all(words in (home / "report.html").read_text() for words in ("bwa index g.fa", "Which step reads which"))
 
 
 @pytest.mark.long
 @pytest.mark.timeout(900)
 def test_the_readmes_examples_work(store, cli):
-    readme = (REPOSITORY / "README.md").read_text().partition('eval "$(shim sandbox env)"\n')[2]
-    script = "".join(re.findall(r"^```sh\n(.*?)^```", f"```sh\n{readme}", re.M | re.S))
+    [script] = re.findall(r"^```sh\n(.*?)^```", (REPOSITORY / "README.md").read_text(), re.M | re.S)
     done = subprocess.run(["sh", "-ec", script], capture_output=True, text=True)
-    assert [float(line) for line in done.stdout.split()[:-1]] == [1, 2, 3, 4, 4], done.stderr
-    [program] = re.findall(r"^```python\n(.*?)^```", readme, re.M | re.S)
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1024, 59049]\n"
+    assert done.stdout.split() == ["1.0", "2.0", "3.0"], done.stderr

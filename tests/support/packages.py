@@ -4,8 +4,11 @@ import base64
 import hashlib
 import io
 import json
+import re
+import subprocess
 import tarfile
 import zipfile
+from pathlib import Path
 
 from shim.software.conda import linux_subdir
 
@@ -36,7 +39,7 @@ class Channel:
     def add(self, name, version="1", files=None, depends=()):
         """By default it holds a program that prints its version. Returns its address, with its digest."""
         files = files or {f"bin/{name}": f"#!/bin/sh\necho {name} {version}\n"}
-        files = {path: text.encode() for path, text in files.items()}
+        files = {path: text.encode() if isinstance(text, str) else text for path, text in files.items()}
         build = hashlib.sha256(repr(files).encode()).hexdigest()[:8]  # a cache knows a package by its name
         index = {"name": name, "version": version, "build": build, "build_number": 0, "depends": list(depends)}
         paths = [_described(path, body) for path, body in files.items()]
@@ -58,6 +61,16 @@ class Channel:
             (self.path / subdir / "repodata.json").write_text(
                 json.dumps({"info": {"subdir": subdir}, "packages": packages})
             )
+
+
+def debian_program(tree, name):
+    """The files of a package with that program of a Debian tree. It brings its own loader and libraries."""
+    [loader], program = tree.glob("usr/lib/*-linux-gnu/ld-linux*"), tree / "usr/bin" / name
+    listed = subprocess.check_output([loader, "--library-path", loader.parent, "--list", program], text=True)
+    libraries = [Path(path) for path in re.findall(r"=> (/\S+)", listed)]
+    command = f'"$own/{loader.name}" --library-path "$own" "$own/{name}" "$@"'
+    files = {f"libexec/{name}/{each.name}": each.read_bytes() for each in (loader, program, *libraries)}
+    return files | {f"bin/{name}": f"#!/bin/sh\nown=${{0%/*}}/../libexec/{name}\nexec {command}\n"}
 
 
 def _described(path, body):

@@ -1,4 +1,7 @@
-"""The oracle on a simulated site. CONDOR_SHIM_TEST_SEQUENCES and CONDOR_SHIM_TEST_SEED make a longer search."""
+"""The oracle on a simulated site. CONDOR_SHIM_TEST_SEQUENCES and CONDOR_SHIM_TEST_SEED make a longer search.
+
+`make chaos ARGS="--work edits"` runs it on a real pool. Its model has no destinations, mounts, checkpoints or cache.
+"""
 
 import os
 from collections import Counter

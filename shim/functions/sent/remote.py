@@ -59,7 +59,7 @@ def _call(result: Path) -> int:
         kind, text, body = REFUSED, str(refusal), b""
     except BaseException as error:
         if isinstance(error, FileNotFoundError | PermissionError | ImportError):
-            error.add_note("The call ran on another machine. See `inputs`, `outputs` and `image` in docs/functions.md.")
+            error.add_note("The call ran on another machine. See `inputs`, `outputs` and `image` in docs/python.md.")
         kind, text, body = RAISED, "".join(traceback.format_exception(error)), _pickled_error(error)
     if missed:
         kind, name = REFUSED, missed[0]

@@ -1,1 +1,1 @@
-"""A run's times and resource use, from what its executions recorded in the store; see docs/stats.md."""
+"""A run's times and resource use, from what its executions recorded in the store; see docs/resources.md."""

@@ -1,9 +1,13 @@
-"""The examples in each release's manual still work. Their images and buckets are replaced, and nothing else is."""
+"""The examples of today's manual work, and those of each release's still do.
+
+Their images and buckets are replaced, and nothing else is. A `console` block shows what cannot run here.
+"""
 
 import json
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -36,6 +40,7 @@ PROGRAMS = {
     "samtools": """case $1 in sort) cat >"$3" ;; flagstat) echo '{"mapped": 1}' ;; *) wc -l ;; esac""",
     "train": """
         [ "$1" != --depth ] || exec echo '{"loss": 1}'
+        [ $# != 2 ] || [ ! -e state/n ] || exec touch model.bin
         [ -e state/n ] || { date >state/n; exit 85; }
         sleep 600""",
 }
@@ -58,6 +63,10 @@ PRELUDES = {
         }""",
     "tutorial": f"ln -s {Path(__file__).parents[2]}/examples examples",
 }
+TODAYS_PRELUDES = {
+    "runs": "printf 'image: IMAGE\\nscript: touch {{sample}}.txt\\n' >count.yaml",
+    "software": "echo six >requirements.txt; echo import six >train.py",
+}
 FILES = {"pipelines": "pipeline.yaml", "tasks": "align.yaml", "tutorial": "shown.yaml"}
 
 
@@ -70,6 +79,15 @@ def pages():
                 # The last release has much of what the others show.
                 marks = [pytest.mark.long] if page in LONG_PAGES or release != LAST_RELEASE else []
                 yield pytest.param(page, blocks, id=f"{release}-{page}", marks=marks)
+
+
+def todays_pages():
+    """test_tutorial.py has the tutorial. Two pages build an environment, which takes long."""
+    for path in sorted((Path(__file__).parents[2] / "docs").glob("*.md")):
+        blocks = re.findall(r"^```(sh|python|yaml|toml)\n(.*?)^```", path.read_text(), re.M | re.S)
+        if blocks and path.stem != "tutorial":
+            marks = [pytest.mark.long] if path.stem in ("software", "python") else []
+            yield pytest.param(path.stem, blocks, id=path.stem, marks=marks)
 
 
 @pytest.fixture(scope="session")
@@ -86,7 +104,21 @@ def stand_in(sandbox, docker_image):
 
 
 @pytest.mark.parametrize(("page", "blocks"), list(pages()))
-def test_the_examples_of_a_released_page_work(page, blocks, store, stand_in, tmp_path, monkeypatch):
+def test_the_examples_of_a_released_page_work(page, blocks, run_examples):
+    run_examples(blocks, PRELUDES.get(page, ""), FILES.get(page))
+
+
+@pytest.mark.parametrize(("page", "blocks"), list(todays_pages()))
+def test_the_examples_of_todays_page_work(page, blocks, run_examples):
+    run_examples(blocks, TODAYS_PRELUDES.get(page, ""))
+
+
+@pytest.fixture
+def run_examples(store, stand_in, tmp_path, monkeypatch):
+    return partial(_run_examples, store, stand_in, tmp_path, monkeypatch)
+
+
+def _run_examples(store, stand_in, tmp_path, monkeypatch, blocks, prelude, task_file=None):
     def adapted(text):
         text = re.sub(r"s3://(?=\w)", store.url, IMAGE_NAME.sub(stand_in, SKIPPED_LINE.sub("", text)))
         return text.replace(" --notify me@example.org", "").replace("NAME", store.name)
@@ -96,7 +128,7 @@ def test_the_examples_of_a_released_page_work(page, blocks, store, stand_in, tmp
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SHIM_BACKEND", "local")
     monkeypatch.setenv("SHIM_SANDBOX_IMAGE", stand_in)
-    script = [adapted(COMMON + PRELUDES.get(page, ""))]
+    script = [adapted(COMMON + prelude)]
     for number, (language, text) in enumerate(blocks):
         if language == "sh":
             script.append(adapted(text))
@@ -105,7 +137,7 @@ def test_the_examples_of_a_released_page_work(page, blocks, store, stand_in, tmp
             (tmp_path / f"{number}.py").write_text(f"import shim\n{program}")
             script.append(f"{sys.executable} {number}.py {stand_in} {store.url}work/ab/cdef")
         elif language == "yaml":
-            (tmp_path / FILES[page]).write_text(adapted(text))
+            (tmp_path / (task_file or re.search(r"shim run (\S+)", text)[1])).write_text(adapted(text))
             script += re.findall(r"^#.*(shim run .*)", text, re.M)
         else:
             (tmp_path / f"{number}.toml").write_text(text)
