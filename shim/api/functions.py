@@ -156,6 +156,7 @@ class FunctionExecutor(concurrent.futures.Executor):
                 for name in list(self._sent):
                     self._settle(name, Outcome(error))
         try:
+            self._launcher.release_the_unsized()
             self._launcher.leave()
         finally:
             self._launcher.tracker.services.close()

@@ -54,11 +54,6 @@ class Run:
         return bool(self._tracker.waiting())
 
     @property
-    def has_later_steps(self) -> bool:
-        """Whether some of them wait for other tasks' outputs."""
-        return not self._tracker.held_back().issuperset(self._tracker.waiting())
-
-    @property
     def is_supervised(self) -> bool:
         return self._tracker.scheduler_view.is_supervised
 
@@ -126,6 +121,10 @@ class Run:
         `changes` are fields for the tasks that failed, were cancelled or are forced.
         """
         self._launcher.retry(self._tasks, Retry(changes, pack, force))
+
+    def detach(self) -> None:
+        """Before you stop waiting. With no supervisor, the tasks that only wait for their size are submitted now."""
+        self._launcher.release_the_unsized()
 
     def supervise(self, *, notify: str | None = None) -> None:
         """Leave the whole run to a launcher that is a job of the schedd. Raises SchedulerError if the site refuses."""

@@ -31,8 +31,12 @@ def _checked(_: click.Context, __: click.Parameter, address: str | None) -> str 
 
 address_argument = click.argument("address", metavar="RUN[/TASK]", shell_complete=completion.addresses)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON, one object a line.")
-profile_option = click.option("--profile", help="A named set of settings, or a .toml file of them.")
-detach_option = click.option("--detach", is_flag=True, help="Submit and return. A pipeline is left to a supervisor.")
+profile_option = click.option(
+    "--profile", shell_complete=completion.files, help="A named set of settings, or a .toml file of them."
+)
+detach_option = click.option(
+    "--detach", is_flag=True, help="Submit and return. A supervisor sees to tasks that must wait."
+)
 supervise_options = options(
     click.option("--supervise", is_flag=True, help="Return, and leave the run to a launcher on the schedd."),
     click.option("--notify", metavar="ADDRESS", callback=_checked, help="The same, and send one e-mail when it ends."),
@@ -50,10 +54,15 @@ package_options = options(
         "--pip",
         multiple=True,
         metavar="LIST",
+        shell_complete=completion.files,
         help="Packages, or a requirements.txt, pyproject.toml, uv.lock or script.",
     ),
     click.option(
-        "--conda", multiple=True, metavar="LIST", help="Packages, or an environment.yml, explicit list or pixi.lock."
+        "--conda",
+        multiple=True,
+        metavar="LIST",
+        shell_complete=completion.files,
+        help="Packages, or an environment.yml, explicit list or pixi.lock.",
     ),
 )
 force_option = click.option("--force", is_flag=True, help="Run what is done too, even another project's.")

@@ -26,9 +26,14 @@ def addresses(context: click.Context, _: click.Parameter, typed: str) -> list[st
     return [_UNSAFE_REST.sub(lambda rest: shlex.quote(rest[0]), each) for each in found] if is_bash else found
 
 
+def files(_: click.Context, __: click.Parameter, typed: str) -> list[CompletionItem]:
+    """For a value that is often a path. With no word from here, the shell would offer none."""
+    return [CompletionItem(typed, type="file")]
+
+
 def addresses_or_files(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
     found = addresses(context, parameter, typed)
-    return list(map(CompletionItem, found)) or [CompletionItem(typed, type="file")]
+    return list(map(CompletionItem, found)) or files(context, parameter, typed)
 
 
 def _known(context: click.Context, typed: str) -> list[str]:

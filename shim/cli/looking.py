@@ -118,7 +118,7 @@ def _is_a_file(pool: "api.Executor", subject: str) -> bool:
     """Where a file has a task's address for its path, the address counts, and ./ names the file."""
     if subject.startswith((".", "/", "s3:")) or subject.rstrip("/").count("/") > 1:
         return True
-    return Path(subject).is_file() and subject not in pool.addresses(subject)
+    return Path(subject).exists() and subject.rstrip("/") not in pool.addresses(subject.rstrip("/"))
 
 
 @common.run_command

@@ -14,7 +14,7 @@ from shim.cli.waiting import leave_or_wait
 
 TASK_FILE_SUFFIXES = (".yaml", ".yml", ".toml")
 _OF_THE_LAUNCH = ("name", "pack", "force", "relock", "detach", "supervise", "notify", "dry_run", "as_json")
-_repeated = partial(click.option, multiple=True)
+_repeated = partial(click.option, multiple=True, shell_complete=completion.files)
 
 
 class RunCommand(click.Command):
@@ -31,10 +31,14 @@ class RunCommand(click.Command):
 
 
 @click.command(cls=RunCommand)
-@click.argument("words", nargs=-1)
+@click.argument("words", nargs=-1, shell_complete=completion.files)
 @common.package_options
 @click.option("--relock", is_flag=True, help="Solve those lists anew, for the newest versions that they allow.")
-@click.option("--image", help="name:tag, docker://, oras://, a .sif path or URL, /cvmfs/..., or a directory.")
+@click.option(
+    "--image",
+    shell_complete=completion.files,
+    help="name:tag, docker://, oras://, a .sif path or URL, /cvmfs/..., or a directory.",
+)
 @click.option("--script", metavar="TEXT", help="In the place of a command: shell code that stops at any failure.")
 @common.entrypoint_option
 @click.option("--runtime", type=click.Choice(["any", "docker", "apptainer"]))
@@ -66,7 +70,7 @@ class RunCommand(click.Command):
 @common.force_option
 @common.detach_option
 @common.supervise_options
-@click.option("--dry-run", is_flag=True, help="Say what would run and why, and submit nothing.")
+@click.option("--dry-run", is_flag=True, help="Say what would run and why, and print its submit keys instead.")
 @common.json_option
 def run(words: tuple[str, ...], typed: tuple[str, ...], columns: str | None, **flags: Any) -> int:
     """Run a task or a pipeline, once or for each row of a table.

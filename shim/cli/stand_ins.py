@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from shim import api, engines
-from shim.cli import common
+from shim.cli import common, completion
 from shim.cli.run import launch
 
 PIPE_PATIENCE_SECONDS = 3
@@ -54,7 +54,14 @@ def _is_stdin_empty() -> bool:
 
 
 @click.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
-@click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED, metavar="run PIPELINE [NEXTFLOW OPTIONS]")
+@click.argument(
+    "words",
+    nargs=-1,
+    required=True,
+    type=click.UNPROCESSED,
+    metavar="run PIPELINE [NEXTFLOW OPTIONS]",
+    shell_complete=completion.files,
+)
 @click.option("--name", help="The name of the run that its tasks belong to.")
 @click.option("--secret", "secrets", multiple=True, metavar="NAME", help="Give the tasks this variable, as a secret.")
 @common.supervise_options

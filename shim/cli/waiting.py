@@ -1,9 +1,12 @@
 """Waiting for a run: showing it meanwhile, reporting how it ended, and choosing the exit status."""
 
+import os
+import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -30,6 +33,7 @@ def leave_or_wait(run: "api.Run", *, as_json: bool, as_many: bool = False, **lea
             run.supervise(notify=notify)
         except api.SchedulerError as error:
             api.log.warning(str(error))
+            run.detach()
     elif not detach:
         return _wait_and_report(run, as_json=as_json, as_many=as_many)
     if as_json:
@@ -43,7 +47,8 @@ def leave_or_wait(run: "api.Run", *, as_json: bool, as_many: bool = False, **lea
 def _wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool) -> int:
     """One task gives its own streams and exit code. Many give 0 if all succeeded, else 1."""
     try:
-        statuses = watch(run)
+        with _detaching_on_signals() if run.needs_a_launcher else nullcontext():
+            statuses = watch(run)
         is_one = len(statuses) == 1 and not as_many
         if as_json:
             common.print_statuses(statuses)
@@ -51,10 +56,11 @@ def _wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool) -> int:
             common.print_logs(run.jobs()[0].logs())
         run.wait()  # for the jobs to leave the queue, so that their keys can go
     except KeyboardInterrupt:
+        run.detach()
         wait, cancel = wording.typed("wait", run.name), wording.typed("cancel", run.name)
         api.log.info(f"Detached; the run goes on. Return with {wait}, or stop it with {cancel}.")
-        if run.has_later_steps and not run.is_supervised:
-            api.log.info(f"Its later steps start only while a launcher waits: `shim wait {run.name} --supervise`.")
+        if run.needs_a_launcher and not run.is_supervised:
+            api.log.info(f"Its other tasks start only while a launcher waits: `shim wait {run.name} --supervise`.")
         sys.exit(INTERRUPTED)
     with suppress(api.StoreError):  # the run's outcome does not depend on it
         for line in run.oversized():
@@ -66,6 +72,26 @@ def _wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool) -> int:
         api.log.info(wording.change(first))
     api.log.info(wording.last_line([*statuses, *run.stale_elsewhere()]))
     return first.exit_status if is_one else int(any(s.state is not api.State.SUCCEEDED for s in statuses))
+
+
+@contextmanager
+def _detaching_on_signals() -> Iterator[None]:
+    """A login that is dropped is to leave the run as Ctrl-C does."""
+
+    def interrupt(number: int, _: object) -> None:
+        if number == signal.SIGHUP:  # a write to the terminal would fail
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = [each for each in (signal.SIGHUP, signal.SIGTERM) if is_main and signal.getsignal(each) is signal.SIG_DFL]
+    for each in fatal:
+        signal.signal(each, interrupt)
+    try:
+        yield
+    finally:
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)
 
 
 def watch(run: "api.Run") -> list[Status]:

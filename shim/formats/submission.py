@@ -80,6 +80,7 @@ class Batch:
     entries: list[Entry]
     memory: int | None = None  # in bytes, what a request of `auto` came to
     disk: int | None = None
+    most_memory: int | None = None  # and how far it could grow
 
     @property
     def is_from_cache(self) -> bool:

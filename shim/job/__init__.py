@@ -3,7 +3,6 @@
 from shim.job.directory import JobDirectory, StateDirectory
 from shim.job.entrypoint import ImageConfig, needs_config
 from shim.job.fetch_list import EXECUTABLE_MARK, KNOWN_MD5, NOTHING, FetchList, Item, Kind, ResolvedTask, digest
-from shim.job.kinds import kind_of, step_of
 from shim.job.requirements import (
     DEFAULT_MEMORY,
     ENVIRONMENT_PREFIX,

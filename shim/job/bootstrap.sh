@@ -45,7 +45,7 @@ run_job() {
         status=$?
         case $status in
         0) ;;
-        "$EXIT_RERUN" | "$EXIT_OUTGROWN") outcome=$((status > outcome ? status : outcome)) ;;
+        "$EXIT_RERUN" | "$EXIT_MORE_MEMORY" | "$EXIT_MORE_DISK") outcome=$((status > outcome ? status : outcome)) ;;
         "$EXIT_CHECKPOINTED") ask_for_restart "$first" ;;
         8? | "$EXIT_DISK") exit "$status" ;;
         *) end_command && crash "finish a task (status $status)" ;;
@@ -119,8 +119,7 @@ run_task() {
     # The result is whole from here on, so an eviction lets it be published.
     trap '' TERM
     publish
-    [ -z "$is_outgrown" ] || exit "$EXIT_OUTGROWN"
-    [ "$state" != queued ] || exit "$EXIT_RERUN"
+    [ "$state" != queued ] || exit "${outgrown:-$EXIT_RERUN}"
     [ -z "$checkpoint" ] || [ "$state" != succeeded ] || prune_checkpoint ''
 }
 
@@ -155,6 +154,7 @@ interrupt_task() {
     ! await_command || [ -z "$checkpoint" ] || [ -z "$started" ] || save_on_eviction "$status"
     enter_phase end
     state=queued cause='' exit_code='' reason="Evicted from $host."
+    name_excess
     publish_briefly
     exit "$EXIT_INTERRUPTED"
 }

@@ -18,10 +18,11 @@ class Exit(IntEnum):
     CRASHED = 89
     DISK = 90
     CHECKPOINTED = 91
-    OUTGROWN = 92
+    MORE_MEMORY = 92
+    MORE_DISK = 93
 
 
-RUN_AGAIN_AT_ONCE = (Exit.RERUN, Exit.INTERRUPTED, Exit.CHECKPOINTED, Exit.OUTGROWN)
+RUN_AGAIN_AT_ONCE = (Exit.RERUN, Exit.INTERRUPTED, Exit.CHECKPOINTED, Exit.MORE_MEMORY, Exit.MORE_DISK)
 RUN_AGAIN_LATER = (Exit.STORE_BEFORE, Exit.STORE_AFTER, Exit.EXPIRED, Exit.DISK)
 _RUNTIMES_OWN = (1, 126, 127, 255)
 MAY_BE_THE_WORKERS = (*_RUNTIMES_OWN, Exit.CERTIFICATE, Exit.IMAGE, Exit.MOUNT, Exit.CRASHED)
@@ -50,7 +51,8 @@ NEEDS_A_SHELL = "If the image has no /bin/sh, set SHIM_BUSYBOX to a static BusyB
 _NO_SHELL = f"The container could not start the bootstrap. The image must be for this CPU. {NEEDS_A_SHELL}"
 _MEANINGS: dict[int, tuple[Cause, str]] = {
     Exit.RERUN: (Cause.LOST, "The job kept asking to be run again, and was stopped."),
-    Exit.OUTGROWN: (Cause.MEMORY, "It kept outgrowing its request. Give it a --memory and a --disk."),
+    Exit.MORE_MEMORY: (Cause.MEMORY, "It kept outgrowing its memory. Give it a --memory."),
+    Exit.MORE_DISK: (Cause.DISK, "It kept outgrowing its disk. Give it a --disk."),
     Exit.INTERRUPTED: (Cause.LOST, "Something on the worker kept stopping the job."),
     Exit.STORE_BEFORE: (Cause.INPUT, "The worker cannot reach the store. Your command did not start."),
     Exit.STORE_AFTER: (Cause.OUTPUT, "The worker could not reach the store with the results."),

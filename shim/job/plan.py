@@ -133,6 +133,7 @@ class Planner:
             most_memory_mb=self.needs.auto_memory and self.needs.memory_steps[-1],
             most_disk_kb=self.needs.auto_disk and self.needs.disk_steps[-1] * 1024,
             ample_memory_mb=self.needs.ample_memory,
+            ample_disk_kb=self.needs.ample_disk * 1024,
             peak_units=self.peak_units,
         )
         return _section("job", "all", variables)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from shim.errors import InvalidInputError
-from shim.job.kinds import kind_of
 from shim.settings import Settings
 from shim.task import (
     AUTO,
@@ -26,7 +25,7 @@ DEFAULT_MEMORY = 1024 * MIB
 SPARE_DISK = 2048 * MIB
 GENEROUS_MEMORY = 2 * GIB  # for each core
 GENEROUS_DISK = 8 * GIB
-MOST_MEMORY, MOST_DISK = 1024 * GIB, 16384 * GIB  # where neither a setting nor the pool tells
+MOST_MEMORY, MOST_DISK = 1024 * GIB, 16384 * GIB  # the machines set a lower limit
 ENVIRONMENT_PREFIX = "/var/tmp/shim-env"
 """Where a job finds its packages. Every job has a /var/tmp of its own, so this needs no mount."""
 
@@ -56,11 +55,11 @@ class JobRequirements:
     is_spooled: bool = False  # each job's files are copied to a schedd elsewhere
     sites: int = 1  # how many the machines that could run it are at
     shares_image: bool = False  # every machine can keep one copy of an image file for all its jobs
-    kind: str | None = None  # of its tasks, if either request is `auto`
     auto_memory: bool = False
     auto_disk: bool = False
     least_disk: int = 0  # MiB, for its software and its inputs
     ample_memory: int = 0  # MiB: the generous request, if the first has been lowered from that
+    ample_disk: int = 0
 
     @property
     def scratch_to_mount(self) -> list[str]:
@@ -69,7 +68,7 @@ class JobRequirements:
     @property
     def growths(self) -> int:
         """How often the bootstrap may ask for a larger slot."""
-        return max(len(self.memory_steps), len(self.disk_steps)) if self.kind else 0
+        return (len(self.memory_steps) if self.auto_memory else 0) + (len(self.disk_steps) if self.auto_disk else 0)
 
     def with_default_disk(self, input_bytes: int, settings: Settings) -> "JobRequirements":
         """An image file and the packages lie in the job's own directory, and count there beside what is asked."""
@@ -93,14 +92,16 @@ class JobRequirements:
             needs = replace(needs, ample_memory=self.memory_steps[0])
         if self.auto_disk and disk:
             needs = replace(needs, disk_steps=_from(max(disk // MIB, self.least_disk + GIB // MIB), self.disk_steps))
+            needs = replace(needs, ample_disk=self.disk_steps[0])
         return needs
 
-    def capped(self, memory_mib: int, disk_mib: int | None = None) -> "JobRequirements":
+    def capped(self, memory_mib: int) -> "JobRequirements":
         """Without the requests of the shim's own choice that no machine could meet, since they would wait for ever."""
-        least_memory = 1 if self.auto_memory else self.memory_steps[0]
-        least_disk = self.least_disk if self.auto_disk else self.disk_steps[0]
-        memory, disk = _within(self.memory_steps, least_memory, memory_mib), self.disk_steps
-        return replace(self, memory_steps=memory, disk_steps=_within(disk, least_disk, disk_mib) if disk_mib else disk)
+        least = 1 if self.auto_memory else self.memory_steps[0]
+        return replace(self, memory_steps=_within(self.memory_steps, least, memory_mib))
+
+    def with_disk_capped(self, disk_mib: int) -> "JobRequirements":
+        return replace(self, disk_steps=_within(self.disk_steps, self.least_disk, disk_mib)) if self.auto_disk else self
 
 
 def requirements_of(task: Task, settings: Settings, pack: int = 1) -> JobRequirements:
@@ -138,7 +139,6 @@ def requirements_of(task: Task, settings: Settings, pack: int = 1) -> JobRequire
         url_schemes=url_schemes(task),
         exports_keys=task.export_credentials or settings.export_credentials,
         has_base=task.has_packages and not task.image,
-        kind=kind_of(task),
         auto_memory=task.memory == AUTO,
         auto_disk=task.disk == AUTO,
     )

@@ -19,7 +19,6 @@ from shim.job import (
     ImageConfig,
     JobRequirements,
     ResolvedTask,
-    kind_of,
     needs_config,
     requirements_of,
     url_schemes,
@@ -31,7 +30,7 @@ from shim.launcher.conversion import base_file, converted
 from shim.launcher.job_keys import Grant, choose_grant, issue_keys
 from shim.launcher.leftovers import Leftovers
 from shim.launcher.services import Services
-from shim.launcher.sizing import Sizer
+from shim.launcher.sizing import Sizer, sized
 from shim.launcher.wants import Candidate
 from shim.logs import hide
 from shim.plan import IMAGE, sources_of
@@ -58,7 +57,6 @@ def by_requirements(tasks: Iterable[Task], settings: Settings, pack: int) -> dic
             asked,
             paths,
             task.has_packages,
-            kind_of(task),
             task.gpu_memory,
             task.gpu_capability,
             (task.name if settings.rules else None, task.time if settings.rules or settings.max_time else None),
@@ -185,7 +183,7 @@ class Batcher:
         for software, group in self._by_software([asked for asked, _ in needy.values()]):
             pairs = [needy[task.name or ""] for task in group]
             resolved = [_with_history(asked.resolved, entry, past.get(entry.name)) for asked, entry in pairs]
-            batches.append(self._batch(software, resolved, [entry for _, entry in pairs]))
+            batches.append(self._batch(software, resolved, [entry for _, entry in pairs], pairs[0][0].want.kind))
         return batches
 
     def check_for_later(self, tasks: Sequence[Candidate]) -> None:
@@ -196,7 +194,7 @@ class Batcher:
     def _by_software(self, tasks: Sequence[Candidate]) -> Iterator[tuple[_Software, list[Task]]]:
         by_digests = defaultdict(list)
         for each in tasks:
-            by_digests[tuple(map(each.contents.get, (IMAGE, PACKAGES, OWN_PACKAGES)))].append(each)
+            by_digests[*map(each.contents.get, (IMAGE, PACKAGES, OWN_PACKAGES)), each.want.kind].append(each)
         for alike in by_digests.values():
             groups = by_requirements([each.resolved.task for each in alike], self.services.settings, self.pack)
             yield from ((self._software(needs, group, alike[0].contents), group) for needs, group in groups.items())
@@ -219,7 +217,9 @@ class Batcher:
             size += services.images.disk_to_fetch(needs.image)
         return _Software(replace(needs, fetched_software_bytes=size), config, packages)
 
-    def _batch(self, software: _Software, resolved: Sequence[ResolvedTask], entries: list[Entry]) -> OutgoingBatch:
+    def _batch(
+        self, software: _Software, resolved: Sequence[ResolvedTask], entries: list[Entry], kind: str | None
+    ) -> OutgoingBatch:
         services, settings, tasks = self.services, self.services.settings, [each.task for each in resolved]
         needs, config, packages = software
         sources = (source for each in resolved for source in sources_of(each) if needs.url_schemes)
@@ -228,8 +228,10 @@ class Batcher:
         pack, needs = (1, needs) if urls else (self.pack, replace(needs, url_schemes=()))
         # What is mounted takes no disk until it is read.
         fetched = max(each.size_unmounted if settings.staging == "mount" else each.size for each in resolved)
-        needs = services.backend.admit(self.sizer.sized(needs.with_default_disk(fetched, settings), pack))
-        self.sizer.announce(needs, tasks)
+        needs, usages = needs.with_default_disk(fetched, settings), self.sizer.usages.of(kind) if kind else ()
+        needs = services.backend.admit(sized(needs, usages, pack) if usages else needs)
+        if usages:
+            self.sizer.announce(tasks[0], needs, usages)
         s5cmd = ship_s5cmd(settings, services.store, needs, job_count(len(tasks), pack))
         busybox = ship_busybox(services.state, settings.busybox) if needs.image else None
         jobs = job_set(self.run, needs, tasks, pack, settings, worker_endpoint(services.store))
@@ -237,9 +239,9 @@ class Batcher:
         units = peak_units(busybox) if busybox else 0
         planner = Planner(self.run, jobs.token, needs, resolved, pack, s5cmd.path, settings, config, packages, units)
         grant = choose_grant(services.store, jobs, resolved, packages)
-        memory = needs.memory_steps[0] * MIB if needs.auto_memory else None
+        memory, most_memory = (needs.memory_steps[at] * MIB if needs.auto_memory else None for at in (0, -1))
         disk = needs.disk_steps[0] * MIB if needs.auto_disk else None
-        return OutgoingBatch(jobs, planner, Batch(jobs.token, pack, entries, memory, disk), grant)
+        return OutgoingBatch(jobs, planner, Batch(jobs.token, pack, entries, memory, disk, most_memory), grant)
 
     def _checked_config(self, image: Image, tasks: Sequence[Task]) -> ImageConfig:
         """A task whose command it leaves empty is refused."""

@@ -1,5 +1,6 @@
 """The loop of one run: look at the store and the scheduler, and take the next action of each member that has one."""
 
+import concurrent.futures.thread  # noqa: F401 - its hook at exit must be registered first, to run after this one's
 import threading
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from pydantic import SecretStr
 
-from shim.errors import LackingError, SchedulerError, StoreError, counted
+from shim.errors import LackingError, SchedulerError, ShimError, StoreError, counted
 from shim.formats import Cause, Ending, State, Status, UnreadableError
 from shim.launcher import handover, overlaps, turns
 from shim.launcher.decision import Decision
@@ -48,7 +49,7 @@ class Launcher:
         self._has_news = False  # a poll has learnt what no turn has yet acted on
         self._tainted: set[str] = set()  # the tasks under way that read a spoilt result
         self._reopened: list[str] = []  # those that had ended, and that this launcher has wanted again
-        self._is_in_charge = False  # it has submitted or waited, and not only looked
+        self._has_turned = False  # it has submitted or waited, and not only looked
         self._is_stuck = False  # the last turn could not act, as on a store that answers reads alone
 
     def submit(self, request: Request) -> Decision:
@@ -69,7 +70,9 @@ class Launcher:
             self._wake()
 
     def _wake(self) -> None:
-        self._is_in_charge = True
+        self._has_turned = True
+        if self.tracker.members.pending and self.tracker.members.of_kind:
+            _owing.add(self)
         self._active_at = self._changed_at = time.monotonic()
         self._store_due, self._scheduler_due = 0, self._active_at + self._scheduler_interval(0)
 
@@ -97,7 +100,7 @@ class Launcher:
     def turn(self) -> float:
         """Poll, and do what the news calls for. Returns the time until the next poll is due."""
         with self.lock:
-            self._is_in_charge = True
+            self._has_turned = True
             self.poll()
             if self._has_news:
                 self._has_news, self._is_stuck = False, True
@@ -251,21 +254,26 @@ class Launcher:
             return [n for n in unfinished if n in wanted and tracker.assessment(n).state is State.CANCELLED]
 
     def release_the_unsized(self) -> None:
-        """Before it stops waiting. With no supervisor, nobody would be left to submit them."""
+        """Before the launcher that submitted them stops waiting. With no supervisor, nobody would be left to."""
         with self.lock:
+            if self not in _owing:
+                return
+            _owing.remove(self)
             tracker = self.tracker
-            is_supervised = tracker.scheduler_view.is_supervised or tracker.services.state.orders_of(tracker.keys.id)
-            if self._is_in_charge and not is_supervised and (held := tracker.held_back()):
-                log.info(
-                    f"Submitting {counted(len(held), 'task')} unsized, since nobody stays to see the first ones end."
-                )
-                tracker.sizer.holds_back = False
-                turns.submit_due(tracker, self.secrets)
+            if tracker.scheduler_view.is_supervised or tracker.services.state.orders_of(tracker.keys.id):
+                return
+            try:
+                if count := len(tracker.unsized()):
+                    tracker.sizer.holds_back = False
+                    turns.submit_due(tracker, self.secrets)
+                    log.info(f"Submitted the other {counted(count, 'task')} too, since nobody stays to size them.")
+            except ShimError as error:
+                log.warning(f"{error} Some tasks are not submitted yet. `shim wait {self.name}` carries the run on.")
 
     def leave(self, *, wait: bool = True) -> None:
         with self.lock:
             self._upkeep.leave(wait=wait)
-            if self._is_in_charge:
+            if self._has_turned:
                 with suppress(StoreError):  # the next run then measures for itself
                     self.tracker.sizer.usages.remember()
             if wait:
@@ -283,3 +291,12 @@ class Launcher:
             self.leave()
         tracker.services.images.files.release(tracker.keys.id)
         tracker.store.delete(found.url for found in tracker.store.objects(tracker.keys.prefix))
+
+
+def _release_at_exit() -> None:
+    for launcher in list(_owing):
+        launcher.release_the_unsized()
+
+
+_owing: set[Launcher] = set()  # those that have left tasks waiting for their size
+threading._register_atexit(_release_at_exit)  # type: ignore[attr-defined]  # with atexit's own, no thread could start

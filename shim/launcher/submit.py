@@ -54,7 +54,7 @@ def submit(tracker: Tracker, services: Services, request: Request) -> Decision:
             decision.now = cache.with_sources(tracker, decision.now)
             if not request.is_turn:
                 decision.announce()
-            needy = (asked.resolved for asked, entry in decision.now if not entry.source)
+            needy = ((asked.want.kind, asked.resolved) for asked, entry in decision.now if not entry.source)
             decision.hold_back(tracker.sizer.to_hold_back(needy), are_recorded=request.is_turn)
             if not (decision.wants or decision.left):
                 break

@@ -176,12 +176,12 @@ class Tracker:
 
     def due(self) -> list[Member]:
         """Those whose turn has come."""
-        held = self.sizer.held_among(ready := self._ready())
-        return [each for each in ready if each not in held]
+        unsized = self.sizer.waiting_among(ready := self._ready())
+        return [each for each in ready if each not in unsized]
 
-    def held_back(self) -> set[Member]:
+    def unsized(self) -> set[Member]:
         """Those that wait only for their size."""
-        return self.sizer.held_among(self._ready())
+        return self.sizer.waiting_among(self._ready())
 
     def _ready(self) -> list[Member]:
         return [each for name, each in self.members.pending.items() if self.assessment(name).action is not WAIT]
@@ -217,9 +217,9 @@ class Tracker:
         bodies = concurrently(lambda note: self.store.read(self.run_index.url_of(note), MAX_RECORD_BYTES), unread)
         self._reasons.update((n.key, body.decode(errors="replace")) for n, body in zip(unread, bodies, strict=True))
         delay = self.store.read(self.keys.delay, MAX_RECORD_BYTES) if self.run_index.is_delayed else b""
-        held = self.sizer.held_among(filter(None, map(self.members.pending.get, tasks)))
+        unsized = self.sizer.waiting_among(filter(None, map(self.members.pending.get, tasks)))
         words = delay.decode(errors="replace") or None
-        return [self._status(name, SIZING if self.members[name] in held else words, saved) for name in tasks]
+        return [self._status(name, SIZING if self.members[name] in unsized else words, saved) for name in tasks]
 
     def _read_save_time(self, attempt: Attempt, period: float) -> float | None:
         """That costs a request, so the answer is kept for the rest of the period."""
@@ -293,13 +293,13 @@ class Tracker:
 
     def awaited_by(self, tasks: Collection[str]) -> list[str]:
         """The tasks under way that these wait for, however indirectly."""
-        seen, frontier, found, held = set(tasks), list(tasks), [], self.held_back()
+        seen, frontier, found, unsized = set(tasks), list(tasks), [], self.unsized()
         while frontier:
             member = self.members[frontier.pop()]
             if member.attempt and not member.attempt.has_ended:
                 found.append(member.want.name)
             elif not member.answer:
-                pilots = self.sizer.pilots_under_way(member.want.kind or "") if member in held else ()
+                pilots = self.sizer.pilots_under_way(member.want.kind or "") if member in unsized else ()
                 awaited = (*(member.want.parents or ()), *(each.name for each in pilots))
                 fresh = [name for name in awaited if name not in seen and self.is_member(name)]
                 seen.update(fresh)

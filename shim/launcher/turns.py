@@ -21,7 +21,7 @@ from shim.launcher.wants import Request, lacking_secrets
 from shim.logs import log
 from shim.plan import IMAGE, Member, order
 from shim.readers.text import version_of
-from shim.task import AUTO, Task
+from shim.task import MIB, Task
 
 TRIES_UNATTENDED = 3
 SecretValues = Mapping[str, Mapping[str, SecretStr]]
@@ -173,13 +173,15 @@ def _services_for_retry(services: Services, manner: Manner) -> Services:
 
 def _changed(tracker: Tracker, services: Services, task: Task, changes: Mapping[str, Any], forced: set[str]) -> Task:
     verdict, force = tracker.assessment(task.name or "").verdict, task.name in forced
-    if verdict.cause is Cause.MEMORY and "memory" not in changes and task.memory != AUTO:
-        changes = {**changes, "memory": f"{_next_memory(services, task)}M"}
+    if verdict.cause is Cause.MEMORY and "memory" not in changes:
+        last = tracker.members[task.name or ""].last
+        changes = {**changes, "memory": f"{_next_memory(services, task, last.batch.most_memory if last else None)}M"}
     return task.replace(**changes) if changes and (force or verdict.state in (State.FAILED, State.CANCELLED)) else task
 
 
-def _next_memory(services: Services, task: Task) -> int:
+def _next_memory(services: Services, task: Task, most_of_auto: int | None) -> int:
     """In MiB: the step above those that the task has already climbed, as far as max_memory and the machines allow."""
     settings = services.settings
     one_more = settings.model_copy(update={"resource_retries": settings.resource_retries + 1})
-    return services.backend.admit(requirements_of(task, one_more).with_default_disk(0, settings)).memory_steps[-1]
+    steps = services.backend.admit(requirements_of(task, one_more).with_default_disk(0, settings)).memory_steps
+    return min(steps[-1], 2 * most_of_auto // MIB) if most_of_auto else steps[-1]

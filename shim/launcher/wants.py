@@ -12,9 +12,10 @@ from typing import Any
 
 from shim.formats import OWN_PACKAGES, PACKAGES, Command, Contents, State, Want
 from shim.inputs.resolve import Copies
-from shim.job import Item, ResolvedTask, kind_of
+from shim.job import Item, ResolvedTask
 from shim.launcher.tracker import Tracker
 from shim.plan.fingerprint import IMAGE, SECRET, contents_of, secret_digest, sources_of
+from shim.plan.kinds import kinds_of
 from shim.readers.local_files import VARIABLE, variables_in
 from shim.readers.templates import cells_for
 from shim.software.packages.environments import Environments
@@ -74,6 +75,7 @@ def pin(
         images.expect(tracker.keys.id, [each.task.name or "" for each in tasks])
     digest_of, in_file, in_store = cache(images.digest_of), cache(variables_in), _variables_in_store(tracker, tasks)
     alike = lru_cache(lambda *pairs: dict(pairs))  # one copy serves the rows that read the same
+    kinds = kinds_of(each.task for each in tasks)
 
     def candidate(resolved: ResolvedTask) -> Candidate:
         from_store = in_store(resolved) if not request.recorded else set()
@@ -117,7 +119,7 @@ def pin(
             bundles={each.source: found.items[0].url for each, found in sent if found.items} or None,
             package_list=package_list,
             cache=own_names if task.cache and not resolved.unchecked_inputs else None,
-            kind=kind_of(task),
+            kind=(earlier and earlier.kind if task.is_auto_sized else None) or kinds.get(name),
             has_every_cell=bool(earlier and earlier.has_every_cell),
         )
         return Candidate(resolved, want, contents, name in forced)

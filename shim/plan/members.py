@@ -34,6 +34,7 @@ class SubmittedBatch:
     is_from_cache: bool
     memory: int | None = None  # see Batch
     disk: int | None = None
+    most_memory: int | None = None
     attempts: list["Attempt"] = field(default_factory=list)
     has_receipt: bool = False
     has_started: bool = False
@@ -189,7 +190,7 @@ class Members(dict[str, Member]):
             self[name].is_forced = True
         for stored in submission.batches:
             batch = SubmittedBatch(stored.token, stored.pack, submission.manner, number, created, stored.is_from_cache)
-            batch.memory, batch.disk = stored.memory, stored.disk
+            batch.memory, batch.disk, batch.most_memory = stored.memory, stored.disk, stored.most_memory
             self.batches[batch.token] = batch
             for index, entry in enumerate(stored.entries):
                 member = self[entry.name]

@@ -38,7 +38,7 @@ def _facts(tracker: Tracker, attempt: Attempt, *, is_changed: bool) -> dict[str,
 
 def _of_file(services: Services, file: str) -> dict[str, Any]:
     if not (path := Path(file)).is_file():
-        raise InvalidInputError(f"{file} is no file. Give a file that was fetched, an s3:// object, or RUN[/TASK].")
+        raise InvalidInputError(f"{file} is no file. Give one file that was fetched, an s3:// object, or RUN[/TASK].")
     md5, here = md5_of(path), traces_at(services.state, path)
     trace = min(here, key=lambda trace: trace.md5 != md5) if here else _by_content(services, path, md5)
     tracker = Tracker(services.filled_in({}, root=trace.run.root), trace.run.name)
@@ -54,11 +54,12 @@ def _by_content(services: Services, path: Path, md5: str) -> Trace:
     """It may have been moved or copied."""
     alike = {f"{trace.run.name}/{trace.task}": trace for trace in traces_of(services.state, md5)}
     if not (alike and path.stat().st_size):
-        problem = f"{path} was not fetched on this machine, or was moved and then changed."
+        problem = f"{path} is no output that was fetched on this machine, nor an unchanged copy of one."
         raise InvalidInputError(f"{problem} Give its s3:// address, or RUN[/TASK].")
     if len(alike) > 1:
+        makers = some_of(sorted(alike))
         raise InvalidInputError(
-            f"{path} was not fetched to there. These tasks all made its like: {some_of(sorted(alike))}"
+            f"{path} may be a copy, but several tasks made that content: {makers}. Show one of them."
         )
     return next(iter(alike.values()))
 

@@ -45,8 +45,10 @@ def _of_step(tracker: Tracker, request: Asked, attempts: Sequence[Attempt]) -> I
         needs = list(map(_NEED[what], used))
         worth = min(asked / FAR, asked - WORTH_SAVING[what])
         whose = f"{request.step or tracker.keys.name} asked for {format_size(asked)} of {what}"
-        fact = f"{whose}, and used at most {format_size(max(used))} in {counted(len(used), 'task')}."
+        verb = "used" if what is Cause.MEMORY else "was seen to use"
+        fact = f"{whose}, and {verb} at most {format_size(max(used))} in {counted(len(used), 'task')}."
+        typed = f"{what}:" if attempts[0].want.step else f"--{what}"  # a flag would apply to every step
         if max(needs) <= worth and len(used) == len(attempts):
-            yield f"{fact} --{what} {format_size(max(needs))} would have done, or --{what} auto."
+            yield f"{fact} `{typed} {format_size(max(needs))}` would have done, or `{typed} auto`."
         elif (usual := first_request(needs, asked)) <= worth:
-            yield f"{fact} --{what} auto would ask for {format_size(usual)}, and more only where that is needed."
+            yield f"{fact} `{typed} auto` would ask for {format_size(usual)}, and more only where that is needed."

@@ -5,8 +5,10 @@ from collections import Counter
 from typing import Any
 
 from shim.launcher import Services, Tracker, every_run
+from shim.launcher.upkeep import Upkeep
 from shim.launcher.wants import origin_here
 from shim.reports import wording
+from shim.task.names import RUN_NAME
 
 LATEST_ENDED = 5
 _STATES = ("succeeded", "failed", "cancelled", "blocked", "stale", "open")
@@ -28,8 +30,9 @@ def recent_runs(services: Services) -> list[dict[str, Any]]:
     """Those under way, and then the latest that ended, each the newest first."""
     user = origin_here().partition(":")[0]
     own = [tracker for tracker in every_run(services) if user in _users(tracker, user) and tracker.members.present()]
-    for tracker in filter(_is_under_way, own):
+    for tracker in (each for each in own if _is_under_way(each) or each.batches_on_disk()):
         tracker.refresh()  # its jobs may have died
+        Upkeep(tracker).clear_up(may_remove_jobs=False)
     own.sort(key=lambda tracker: -tracker.run_index.last_change)
     under_way = list(filter(_is_under_way, own))
     ended = [tracker for tracker in own if tracker not in under_way][:LATEST_ENDED]
@@ -61,7 +64,7 @@ def _standing(tracker: Tracker) -> dict[str, Any]:
 
 def addresses(services: Services, start: str) -> list[str]:
     name, slash, _ = start.partition("/")
-    runs = [run for run in services.store.folders(services.settings.required_root) if not run.startswith(".")]
+    runs = [run for run in services.store.folders(services.settings.required_root) if RUN_NAME.fullmatch(run)]
     if not (slash and name in runs):
         return [run for run in runs if run.startswith(start)]
     tracker = Tracker(services, name)

@@ -11,6 +11,7 @@ from shim.formats import SIZING, Cause, State, Status
 from shim.formats.records import Progress
 from shim.job import DEFAULT_MEMORY
 from shim.launcher import Tracker, executions
+from shim.plan.assessment import WAIT
 from shim.results.logs import last_lines
 from shim.store import concurrently
 from shim.task import AUTO, format_duration, format_size
@@ -41,7 +42,7 @@ def explain(tracker: Tracker, tasks: Sequence[str]) -> Iterator[tuple[list[Statu
         attempt = tracker.members[status.task].attempt
         queued_in = attempt and status.state is State.QUEUED and attempt.batch
         fate = (status.state, status.cause, status.exit_code, status.reason, attempt and attempt.entry.reason)
-        groups[fate, status.step, queued_in].append(status)
+        groups[fate, status.step, queued_in, tracker.assessment(status.task).action is WAIT].append(status)
     warnings = _failing_machines(tracker, tasks)
     troubled = [group for group in groups.values() if group[0].state is not State.SUCCEEDED]
     for group in sorted(troubled, key=lambda group: group[0].state in _NOT_YET) or groups.values():
@@ -83,7 +84,9 @@ def _waiting(tracker: Tracker, status: Status) -> Iterator[str]:
     if tracker.scheduler_view.is_supervised:
         yield f"Next: `shim wait {status.run}`"
     else:
-        yield "Only a launcher submits it, and the queue shows no supervisor for this run."
+        yield "The queue shows no supervisor for this run, so only a `shim run` or `shim wait` at work submits it."
+        if (printed := tracker.services.state.supervisor_home(tracker.keys.id) / "log").exists():
+            yield f"It had one, whose log is {printed}."
         yield f"Next: `shim wait {status.run}`, or with --supervise to log out"
 
 

@@ -173,7 +173,7 @@ class Images:
     def _is_private(self, image: Image) -> bool:
         """Whether its registry gives it to this machine only for the user's login."""
         logins = Path(os.environ.get("DOCKER_CONFIG", "~/.docker"), "config.json").expanduser()
-        if not (image.reference and self._settings.ask_registries and logins.exists()):
+        if not (image.reference and self._settings.ask_registries and os.access(logins, os.R_OK)):
             return False
         with TemporaryDirectory() as nobodys:
             Path(nobodys, "config.json").write_text("{}")

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+import traceback
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -59,7 +60,11 @@ def _carry_out(order: Order, path: Path) -> int:
             started_mark(path).touch()
             with FileLock(path.with_name("lock")):  # one that it replaces may still be at work
                 work = partial(_run_engine, is_restart=is_restart) if order.command else _persist
-                end = work(order, path, launcher)
+                try:
+                    end = work(order, path, launcher)
+                except Exception as error:  # nobody is there to see it
+                    traceback.print_exc()
+                    end = End(NOT_THE_COMMAND, mail.of_a_halt(order.run, repr(error), path.with_name(LOG)))
             log.info(end.letter[0])
             if order.notify:  # after any other status, HTCondor sends a plain e-mail of its own
                 return 0 if mail.send(order.notify, end.letter) else end.status or NOT_THE_COMMAND
@@ -94,7 +99,7 @@ def _persist(order: Order, path: Path, launcher: Launcher) -> End:
             log.warning(f"{error} Trying again in {SECONDS_BETWEEN_TRIES} s.")
             _pause(path, SECONDS_BETWEEN_TRIES)
     log.error(f"Giving up. Once that is fixed, `shim wait {order.run}` carries the run on.")
-    return End(NOT_THE_COMMAND, mail.of_a_halt(order.run, problem))
+    return End(NOT_THE_COMMAND, mail.of_a_halt(order.run, problem, path.with_name(LOG)))
 
 
 def _follow(order: Order, path: Path, launcher: Launcher) -> End:

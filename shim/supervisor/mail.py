@@ -50,10 +50,10 @@ def of_an_engine(name: str, seconds: float, status: int, printed: Path) -> list[
     ]
 
 
-def of_a_halt(name: str, problem: str) -> list[str]:
+def of_a_halt(name: str, problem: str, printed: Path) -> list[str]:
     return [
         f"{name} has not ended, and its supervisor has given up.",
-        printable(problem),
+        f"{printable(problem)}\nIts log is {printed}.",
         f"Next: once that is fixed, {wording.typed('wait', name)} carries the run on.",
     ]
 

@@ -16,6 +16,7 @@ ROW_PREFIX = "SHIM_ROW_"
 MARKERS = frozenset({".command.begin", ".command.out", ".command.err", ".command.log", ".exitcode"})
 TEMPORARY = ("/tmp", "/var/tmp")  # HTCondor gives every container its own
 PRIVATE = ".shim"
+RUN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}")
 MAX_SEGMENT_BYTES = 245  # s5cmd adds a ten-byte suffix while it downloads, and Linux allows 255
 MAX_KEY_BYTES = 1024
 
@@ -130,7 +131,7 @@ def task_name(name: str) -> str:
 
 
 def checked_run_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,127}", name):
+    if not RUN_NAME.fullmatch(name):
         raise InvalidInputError(f"{name!r} cannot name a run. Use up to 128 letters, digits and _ . + -")
     return name
 

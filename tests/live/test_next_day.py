@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -30,7 +31,9 @@ def test_a_bare_status_lists_ones_own_runs_those_under_way_first(submit, execute
     assert runs[1]["next"] == "`shim why r3/task`, then `shim retry r3`"
     execute("true", run="r4")
     listed = cli("status")
-    assert ("r4" in listed.stdout, "died" in listed.stdout) == (True, False)
+    assert "r4" in listed.stdout
+    assert "died" not in listed.stdout
+    assert not scheduler.submitted[-1].directory.exists(), "an ended run's keys are still on the disk"
     assert "Next: `shim wait slow`" in listed.stderr
 
 
@@ -78,7 +81,7 @@ def test_an_object_names_the_task_whose_bytes_it_has(store, execute, cli):
 def test_what_no_task_made_is_one_clear_error(made, cli, tmp_path):
     (tmp_path / "notes").write_text("mine")
     problems = {
-        "notes": "was not fetched on this machine",
+        "notes": "is no output that was fetched",
         "./missing": "is no file",
         f"{made.store.url}in/a": "It is an input",
         f"{made.store.url}in/": "There is no object",
@@ -105,6 +108,8 @@ def test_the_shell_completes_runs_steps_and_tasks(pool, submit):
     pool.write(a="1\n", b="2\n")
     pool.submit()
     submit("true", run="odd", name="a $(b)")
+    pool.store.put("runs/o$(x)/file", "")
+    assert completed("shim clean o") == ["odd"]
     assert completed("shim why ''") == ["odd", "r"]
     assert completed("shim logs r/al") == ["r/align", "r/align.a", "r/align.b"]
     assert completed("shim fetch odd/") == ["odd/a' $(b)'"]
@@ -126,6 +131,27 @@ def test_the_mail_says_what_failed_why_and_what_to_type(troubled):
     assert "Exited 3." in trouble
     assert "The same goes for align.c." in trouble
     assert last.startswith("Next: `shim why r/align.b`, then `shim retry r`")
+
+
+@pytest.mark.parametrize("program", ["SENDMAIL", "MAIL"])
+def test_mail_goes_through_the_schedds_program_and_no_line_is_a_command(program, tmp_path, monkeypatch):
+    (mailer := tmp_path / "mailer").write_text(f'#!/bin/sh\n{{ echo "$@"; cat; }} >{tmp_path}/sent\n')
+    monkeypatch.setitem(sys.modules, "htcondor2", SimpleNamespace(param={program: str(mailer)}))
+    letter = mail.of_a_halt("r", "~!id", tmp_path / "log")
+    assert not mail.send("me@example.org", letter), "the program cannot be run"
+    mailer.chmod(0o755)
+    assert mail.send("me@example.org", letter)
+    words, _, text = (tmp_path / "sent").read_text().partition("\n")
+    assert "me@example.org" in words + text
+    assert "`shim wait r`" in text
+    assert words == "-t -i" if program == "SENDMAIL" else "\n ~!id" in text
+
+
+def test_an_engines_mail_has_its_last_words(tmp_path):
+    (printed := tmp_path / "log").write_text("ERROR ~ Error executing process > 'ALIGN (S07)'\n")
+    first, words, _ = mail.of_an_engine("nf", 90, 1, printed)
+    assert first == "nf ended after 1m30s: its workflow failed, with status 1."
+    assert "ALIGN (S07)" in words
 
 
 def test_the_report_says_the_same(troubled):

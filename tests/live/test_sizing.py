@@ -2,13 +2,16 @@
 
 import json
 import re
+import signal
+import subprocess
+import sys
 
 import pytest
 
 import shim
 from shim.formats import SIZING, JobView, Phase
 from shim.job.exits import Exit
-from shim.launcher import sizing
+from shim.launcher import loop, sizing
 from shim.task import GIB, MIB
 from tests.support.condor import parsed
 from tests.support.fixtures import every_shell
@@ -66,8 +69,14 @@ def test_cpu_seconds_count_work_and_not_waiting_even_at_a_time_limit(execute):
     assert 0 < busy["memory_byte_seconds"] < busy["reserved_memory_byte_seconds"]
 
 
-def test_temporary_files_count_towards_a_disk_of_auto(execute):
-    execute('head -c 90000000 /dev/zero >"$_CONDOR_SCRATCH_DIR/t"; sleep 3; rm "$_CONDOR_SCRATCH_DIR/t"', disk="auto")
+def test_pages_that_forked_processes_share_count_once(execute):
+    execute("held=$(head -c 30000000 /dev/zero | tr '\\0' x); for n in $(seq 20); do { sleep 2; :; } & done; wait")
+    assert 30e6 <= attempts()[0]["peak_memory_bytes"] < 150e6
+
+
+@pytest.mark.parametrize(("disk", "place"), [("auto", "$_CONDOR_SCRATCH_DIR"), ("20G", "$TMPDIR")])
+def test_temporary_files_count_towards_the_disk(execute, disk, place):
+    execute(f'head -c 90000000 /dev/zero >"{place}/t"; sleep 3; rm "{place}/t"', disk=disk)
     assert 90e6 <= attempts()[0]["disk_bytes"] < 95e6
 
 
@@ -134,6 +143,41 @@ def test_with_no_supervisor_a_detached_run_is_submitted_whole_and_looking_submit
     assert requests(scheduler)[1:] == [(5, 2048), (3, 2048)]
 
 
+def test_only_the_launcher_that_submitted_them_gives_up_on_their_size(store, scheduler):
+    submitter = shim.Executor("r")
+    submitter.map(tasks(8))
+    with shim.Executor() as onlooker:
+        onlooker.attach("r")[0].status()
+    assert requests(scheduler) == [(5, 2048)]
+    loop._release_at_exit()
+    assert requests(scheduler) == [(5, 2048), (3, 2048)]
+
+
+@pytest.mark.parametrize("ending", ["exit", "SIGHUP"])
+def test_a_launcher_that_goes_away_leaves_every_task_queued(run, sif_image, ending):
+    never = {"requirements": "false"}
+    fields = {"image": sif_image, "command": ["true"], "memory": "auto", "submit": never}
+    if ending == "exit":
+        program = f"import shim; shim.Executor({run.name!r}).map([shim.Task(**{fields!r})] * 7)"
+        subprocess.run([sys.executable, "-c", program], check=True)
+    else:
+        flags = ["--name", run.name, "--grid", "n=1,2,3,4,5,6,7", "--image", sif_image, "--memory", "auto"]
+        words = [sys.executable, "-m", "shim", "run", *flags, "--submit-key", "requirements=false", "--", "true"]
+        with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as launcher:
+            next(line for line in launcher.stderr if " queued" in line)
+            launcher.send_signal(signal.SIGHUP)
+    assert len(run.ads()) == 7
+    run.ask("cancel")
+
+
+def test_a_retry_starts_above_the_most_that_it_had(store, scheduler, in_a_slot, cli):
+    shim.Executor("r", max_memory="3G").map(tasks(1))
+    scheduler.leave((scheduler.submitted[0].token, 0), JobView(Phase.ENDED, cause=shim.Cause.MEMORY, reason="No."))
+    assert "max_memory" in cli("why", "r").stdout
+    cli("retry", "r", "--detach", env={"SHIM_MAX_MEMORY": "64G"})
+    assert requests(scheduler) == [(1, 2048), (1, 6144)]
+
+
 def test_cancel_ends_those_that_wait_for_their_size(store, scheduler, cli):
     shim.Executor("r").map(tasks(8))
     assert {status["state"] for status in parsed(cli("cancel", "r", "--json"))} == {"cancelled"}
@@ -148,7 +192,7 @@ JAVA = f"{holding(450)}; echo java.lang.OutOfMemoryError: Java heap space >&2; e
 @every_shell
 def test_a_program_that_sizes_its_heap_by_the_slot_gets_more_and_uses_no_retry(submit, in_a_slot):
     job = submit(JAVA, memory="auto", retries=1)
-    assert in_a_slot(2048) == Exit.OUTGROWN
+    assert in_a_slot(2048) == Exit.MORE_MEMORY
     assert job.status().reason == "Exited 1, maybe for want of memory. Trying again with more."
     assert in_a_slot(4096) == Exit.RERUN, "its heap has not grown with the slot, so more cannot help"
     assert in_a_slot(4096) == 0
@@ -162,7 +206,7 @@ def test_a_program_that_sizes_its_heap_by_the_slot_gets_more_and_uses_no_retry(s
         (JAVA, {"memory": "2G"}, {}, 0),
         (JAVA, {"memory": "auto"}, {"max_memory": "2G"}, 0),
         (f"{holding(450)}; exit 1", {"memory": "auto"}, {}, 0),
-        ("echo sort: No space left on device >&2; exit 2", {"disk": "auto"}, {}, Exit.OUTGROWN),
+        ("echo sort: No space left on device >&2; exit 2", {"disk": "auto"}, {}, 0),
         ("echo sort: No space left on device >&2; exit 2", {"memory": "auto"}, {}, 0),
     ],
 )
@@ -178,7 +222,7 @@ def test_a_failure_in_a_lowered_slot_is_not_believed_and_teaches_the_next_run(st
     run_batch(scheduler)
     pool.poll()
     [job] = pool.map(tasks(6, script)[5:])
-    assert (requests(scheduler)[1], in_a_slot(128), in_a_slot(2048)) == ((1, 128), Exit.OUTGROWN, 0)
+    assert (requests(scheduler)[1], in_a_slot(128), in_a_slot(2048)) == ((1, 128), Exit.MORE_MEMORY, 0)
     scheduler.queue.clear()
     assert job.wait().state == "succeeded"
     pool.shutdown()
@@ -186,10 +230,21 @@ def test_a_failure_in_a_lowered_slot_is_not_believed_and_teaches_the_next_run(st
     assert max(memory for _, memory, _ in json.loads(store.get(f"runs/.shim/usage/{key}"))["usages"]) > 1.5 * GIB
 
 
+def test_a_full_disk_is_believed_only_of_a_lowered_request(store, scheduler, in_a_slot):
+    pool = shim.Executor("r")
+    alike = tasks(2, "[ $N = 0 ] || { echo sort: No space left on device >&2; exit 2; }", disk="auto")
+    pool.map(alike[:1])
+    scheduler.run()
+    pool.poll()
+    pool.map(alike[1:])
+    assert in_a_slot(128, disk=1100) == Exit.MORE_DISK
+    assert in_a_slot(128, disk=9000) == 0
+
+
 def test_a_pack_goes_on_and_only_what_outgrew_runs_again(store, scheduler, in_a_slot, tmp_path):
     script = f'echo $N >>{tmp_path}/ran; [ $N != 1 ] || grep -q 4096 "$_CONDOR_MACHINE_AD" || {{ {JAVA}; }}'
     jobs = shim.Executor("r").map(tasks(3, script), pack=3)
-    assert (in_a_slot(2048), in_a_slot(4096)) == (Exit.OUTGROWN, 0)
+    assert (in_a_slot(2048), in_a_slot(4096)) == (Exit.MORE_MEMORY, 0)
     assert (tmp_path / "ran").read_text().split() == ["0", "1", "2", "1"]
     assert {job.wait().state for job in jobs} == {"succeeded"}
 
@@ -200,8 +255,11 @@ def test_a_pack_goes_on_and_only_what_outgrew_runs_again(store, scheduler, in_a_
 @pytest.mark.parametrize(
     ("flags", "advice"),
     [
-        (["--memory", "8G"], r"r asked for 8G of memory, and used at most 6\d(\.\d)?M in 1 task. --memory 128M would"),
-        (["--disk", "50G"], r"--disk 1G would have done, or --disk auto"),
+        (
+            ["--memory", "8G"],
+            r"r asked for 8G of memory, and used at most 6\d(\.\d)?M in 1 task. `--memory 128M` would",
+        ),
+        (["--disk", "50G"], r"`--disk 1G` would have done, or `--disk auto`"),
         (["--memory", "256M"], None),
         (["--memory", "auto", "--disk", "auto"], None),
         ([], None),
@@ -210,7 +268,8 @@ def test_a_pack_goes_on_and_only_what_outgrew_runs_again(store, scheduler, in_a_
 def test_the_last_lines_say_what_would_have_done(store, scheduler, cli, flags, advice):
     cli("run", "--name", "r", "--image", "unused:1", "--detach", *flags, "--script", holding(60))
     scheduler.run()
-    said = cli("wait", "r").stderr
+    code, _, said = cli("wait", "r")
+    assert code == 0
     assert re.search(advice, said) if advice else "asked for" not in said
 
 
@@ -228,3 +287,11 @@ def test_a_run_sizes_itself_and_a_task_that_docker_kills_runs_again(run, docker_
     assert sorted(each["asked_memory_bytes"] // MIB for each in final.values()) == [128] * 2 + [2048] * 5
     assert final["0"]["asked_memory_bytes"] == 128 * MIB
     assert final["0"]["peak_memory_bytes"] >= 600 * MIB
+
+
+def test_a_command_that_waits_for_a_child_that_was_killed_is_stopped(run, docker_image):
+    script = f"{holding(300)} || true; sleep 600"
+    flags = ["--backend", "local", "--image", docker_image, "--memory", "128M", "--time", "60s", "--script", script]
+    status = run.result(*flags, env={"SHIM_RESOURCE_RETRIES": 0})
+    assert status["cause"] == "memory"
+    assert status["run_seconds"] < 30

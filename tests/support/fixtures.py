@@ -68,6 +68,7 @@ def library_file(tmp_path_factory):
 def scheduler(shell, tmp_path, monkeypatch):
     scripted = ScriptedScheduler(tmp_path, shell)
     monkeypatch.setattr(services, "open_backend", lambda settings: scripted)
+    monkeypatch.setattr(polling, "_owing", set())
     monkeypatch.setattr(polling, "STORE_INTERVALS", (0, 0))
     monkeypatch.setattr(polling, "SCHEDULER_INTERVALS", (0, 0))
     monkeypatch.setenv("SHIM_STATE_DIR", str(tmp_path / "state"))

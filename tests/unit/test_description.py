@@ -29,6 +29,7 @@ from shim.task import Image
 classad2 = pytest.importorskip("classad2")
 DEFAULTS = {"name": "t", "image": "unused:1", "command": "true"}
 LARGE = {"HasDocker": True, "TotalSlotCpus": 1, "TotalSlotMemory": 8000, "TotalSlotDisk": 2**30}
+BY_THE_SYSTEM = {"LastHoldReasonCode": 26, "LastHoldReason": "over its memory limit", "NumJobStarts": 1}
 SKIPPED_PLUGIN = "FILETRANSFER: Failed to execute /libexec/stash_plugin -classad: No such file or directory skipping"
 
 
@@ -382,7 +383,11 @@ def test_a_job_whose_files_never_reach_the_schedd_says_so_and_is_not_called_canc
     [
         ({}, 2048),
         ({"NumJobCompletions": 3, "ExitCode": Exit.RERUN.value, "MemoryProvisioned": 2048}, 2048),
-        ({"NumJobCompletions": 1, "ExitCode": Exit.OUTGROWN.value}, 4096),
+        ({"NumJobCompletions": 1, "ExitCode": Exit.MORE_MEMORY.value}, 4096),
+        ({"NumJobCompletions": 1, "ExitCode": Exit.MORE_DISK.value}, 2048),
+        # One hold that was counted three times, and then a start that the old slot refused.
+        (BY_THE_SYSTEM | {"NumHoldsByReason": {"SystemPolicy": 3}, "NumShadowStarts": 2}, 4096),
+        (BY_THE_SYSTEM | {"NumHoldsByReason": {"SystemPolicy": 6}, "NumShadowStarts": 2}, 8192),
         ({"NumJobCompletions": 2, "ExitCode": Exit.RERUN.value, "MemoryProvisioned": 4096}, 4096),
         ({"LastHoldReasonCode": 34, "NumHoldsByReason": {"JobOutOfResources": 4}}, 32768),
     ],

@@ -8,7 +8,8 @@ import pytest
 
 from shim import InvalidInputError, Task
 from shim.backends.condor import machines
-from shim.job import kind_of, requirements_of
+from shim.job import requirements_of
+from shim.plan.kinds import kinds_of
 from shim.plan.sizing import MOST_RERUNS, PATIENCE_SECONDS, PILOTS, Pilots, first_request, memory_for, room
 from shim.settings import load_settings
 from shim.task import GIB, MIB
@@ -105,12 +106,28 @@ def test_the_generous_request_is_never_more_than_a_machine_or_the_setting_allows
     )
 
 
-def test_a_kind_goes_by_the_program_and_not_by_its_data():
-    def kind(*command, **fields):
-        return kind_of(Task(**{"image": "unused:1", "command": command, "memory": "auto"} | fields))
+def test_each_resource_is_capped_by_the_machines_that_have_enough_of_the_other():
+    def machine(memory, disk):
+        return {"HasDocker": True, "TotalSlotCpus": 1, "TotalSlotMemory": memory * 1024, "TotalSlotDisk": disk * 2**20}
 
-    same = kind("python", "fit.py", "a.csv")
-    assert kind("python", "fit.py", "b.csv", name="b", inputs=["s3://data/b.csv"]) == same
-    others = [kind("python", "plot.py"), kind("python", "fit.py", cpus=4), kind("python", "fit.py", step="late")]
-    assert same not in others
-    assert kind("python", "fit.py", memory="1G") is None
+    settings, pool = load_settings(), [machine(512, 20), machine(64, 4000)]
+    both = requirements_of(Task(image="unused:1", command="true", memory="auto", disk="auto"), settings)
+    fitted = machines.admit(both.with_default_disk(50 * GIB, settings), pool, settings)
+    assert fitted.memory_steps[-1] == 64 * 1024
+    assert fitted.disk_steps[::6] == (108 * 1024, 3600 * 1024)
+    assert len(machines.admit(needs(memory="auto", disk="100G"), pool, settings).disk_steps) == 3
+    assert machines.admit(needs(memory="auto"), [], settings).memory_steps[-1] == 16 * 1024
+
+
+def kinds(*scripts, **fields):
+    fields = {"image": "unused:1", "memory": "auto"} | fields
+    return set(kinds_of(Task(name=f"t{n}", script=script, **fields) for n, script in enumerate(scripts)).values())
+
+
+def test_a_kind_goes_by_the_command_and_not_by_its_data():
+    assert len(kinds("SEED=1 ./sim liver", "SEED=2 ./sim heart")) == 1
+    assert kinds("./sim liver", "./sim heart") == kinds("./sim lung", "./sim skin")
+    assert kinds("bash job_1.sh") == kinds("bash job_2.sh")
+    assert kinds("set -eu; STAR x") != kinds("set -eu; wc x")
+    assert kinds("./sim") != kinds("./sim", cpus=4)
+    assert not kinds("./sim", memory="1G")

@@ -37,7 +37,7 @@ QUEUE_ATTRIBUTES = [
     *("ShimToken", "RemoteHost", "HoldReason", "HoldReasonCode", "HoldReasonSubCode", "RequestMemory"),
     *("JobMaterializeNextProcId", "JobMaterializePaused", "JobMaterializePauseReason"),
     *("ShimCanGrow", "ShimWorthRetrying", "JobDisconnectedDate", "JobLeaseDuration", "LastJobLeaseRenewal"),
-    "TransferringInput",
+    *("TransferringInput", "RequestDisk"),
 ]
 HISTORY_ATTRIBUTES = [*_COMMON, *_LAST_HOLD, "RemoveReason", "ExitBySignal", "ExitSignal"]
 
@@ -147,6 +147,8 @@ def _requeued(ad: Ad) -> str | None:
         return f"Could not reach the store from {', '.join(sites)}. Trying again, at another site if it can."
     if _meaning(ad, "LastHoldReason") is Meaning.MEMORY:
         return f"Ran out of memory. Retrying with {format_size(ad.get('RequestMemory', 0) * MIB)}."
+    if _meaning(ad, "LastHoldReason") is Meaning.DISK:
+        return f"Ran out of disk. Retrying with {format_size(ad.get('RequestDisk', 0) * 1024)}."
     return None
 
 

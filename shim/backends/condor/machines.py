@@ -26,6 +26,7 @@ MACHINE_ATTRIBUTES = [
 ]
 _UNITS = {"Memory": MIB, "Cpus": None, "GPUs": None, "Disk": 1024}
 MEMORY_QUANTUM = 128
+MOST_GROWTH_UNSEEN = 8  # times the generous request
 OFFERED_AT_ONCE = 20  # the default of MAX_CONCURRENT_UPLOADS_PER_USER, to which HTCondor 25 limits a cycle's requests
 JOB_ATTRIBUTES = ["ClusterId", "WantDockerImage", "WantContainer", *(f"Request{size}" for size in _UNITS)]
 RUNTIME_FLAGS = {"docker": "HasDocker", "apptainer": "HasSingularity"}
@@ -40,8 +41,9 @@ def admit(needs: JobRequirements, machines: Sequence[Ad], settings: Settings) ->
         needs = _for_a_private_image(needs, machines, settings)
     request = {"RequestCpus": needs.cpus, "RequestGPUs": needs.gpus}
     offered = _offering(needs.runtime, machines) if needs.image else machines
-    if needs.kind and not settings.submit_anyway and (wide := [m for m in offered if not _shortage(request, [m])]):
-        needs = _within_the_largest(needs, wide)
+    if needs.auto_memory or needs.auto_disk:
+        wide = [each for each in offered if not (settings.submit_anyway or _shortage(request, [each]))]
+        needs = _within_the_largest(needs, wide) if wide else _within_reason(needs, settings)
     request |= {"RequestMemory": needs.memory_steps[0], "RequestDisk": needs.disk_steps[0] * 1024}
     fitting = (each for each in _offering(needs.runtime, machines) if not _shortage(request, [each]))
     sites = {each.get(SITE) or each.get("Machine", "").partition(".")[2] for each in fitting}
@@ -64,10 +66,25 @@ def admit(needs: JobRequirements, machines: Sequence[Ad], settings: Settings) ->
 
 
 def _within_the_largest(needs: JobRequirements, machines: Sequence[Ad]) -> JobRequirements:
-    """A worker rounds a request up, and its free disk comes and goes."""
-    largest = max(machines, key=lambda machine: machine.get("TotalSlotMemory", 0))
-    memory, disk = int(largest.get("TotalSlotMemory", 0)), int(largest.get("TotalSlotDisk", 0))
-    return needs.capped(memory // MEMORY_QUANTUM * MEMORY_QUANTUM or memory, disk * 9 // 10 // 1024)
+    """Each among the machines that have enough of the other. A worker rounds a request up, and its disk varies."""
+
+    def largest(resource: str, other: Ad) -> int:
+        able = [each for each in machines if not _shortage(other, [each])] or machines
+        return int(max(each.get(f"TotalSlot{resource}", 0) for each in able))
+
+    least_memory = 0 if needs.auto_memory else needs.memory_steps[0]
+    needs = needs.with_disk_capped(largest("Disk", {"RequestMemory": least_memory}) * 9 // 10 // 1024)
+    memory = largest("Memory", {"RequestDisk": needs.disk_steps[0] * 1024})
+    return needs.capped(memory // MEMORY_QUANTUM * MEMORY_QUANTUM or memory)
+
+
+def _within_reason(needs: JobRequirements, settings: Settings) -> JobRequirements:
+    """No machine is in sight, and a task that grows without end must fail before it waits for ever."""
+    if needs.auto_memory and not settings.max_memory:
+        needs = needs.capped(MOST_GROWTH_UNSEEN * max(needs.ample_memory, needs.memory_steps[0]))
+    if not settings.max_disk:
+        needs = needs.with_disk_capped(MOST_GROWTH_UNSEEN * max(needs.ample_disk, needs.disk_steps[0]))
+    return needs
 
 
 def _narrowed(needs: JobRequirements, machines: Sequence[Ad]) -> Runtime:

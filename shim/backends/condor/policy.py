@@ -29,13 +29,22 @@ def _holds(*reasons: str) -> str:
     return "(" + " + ".join(f"(NumHoldsByReason.{reason} ?: 0)" for reason in reasons) + ")"
 
 
+def _system_holds() -> str:
+    """A shadow counts one hold up to three times, and a start that the old slot refuses has a shadow too.
+
+    So this goes by the starts that ran, unless the job is held again before it can run.
+    """
+    counted = _holds("SystemPolicy")
+    return f"min({{{counted}, NumShadowStarts ?: 0, max({{NumJobStarts ?: 0, ({counted} + 2) / 3}})}})"
+
+
 def _growing(steps: list[int], meaning: Meaning, provisioned: str, *, is_auto: bool) -> str:
     """A request that climbs a step when the last start ended for want of it, and otherwise keeps what it had."""
     if len(steps) == 1:
         return str(steps[0])
     was_short, climbs = f'ShimLastHold == "{meaning}"', "ShimResourceHolds"
     if is_auto:  # the bootstrap can ask for more too, with no hold
-        codes = [Exit.OUTGROWN, Exit.DISK] if meaning is Meaning.DISK else [Exit.OUTGROWN]
+        codes = [Exit.MORE_DISK, Exit.DISK] if meaning is Meaning.DISK else [Exit.MORE_MEMORY]
         was_short, climbs = f"{was_short} || {is_among('ExitCode', codes)}", f"{climbs} + (NumJobCompletions ?: 0)"
     step = f"{as_list(steps)}[min({{{len(steps) - 1}, {climbs}}})]"
     return f"ifThenElse({was_short}, {step}, max({{{steps[0]}, min({{{step}, {provisioned} ?: 0}})}}))"
@@ -85,8 +94,7 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     keys = {
         "MY.ShimHold": meaning_expression("HoldReason"),
         "MY.ShimLastHold": meaning_expression("LastHoldReason"),
-        # A shadow can count one hold by the system's policy several times.
-        "MY.ShimResourceHolds": f"{_holds(*_BY_A_WORKER)} + min({{{_holds('SystemPolicy')}, NumShadowStarts ?: 0}})",
+        "MY.ShimResourceHolds": f"{_holds(*_BY_A_WORKER)} + {_system_holds()}",
         "MY.ShimWorkerHolds": _holds("FailedToCreateProcess", "HookPrepareJobFailure"),
         "MY.ShimPassingHolds": f"NumHolds - {_holds(*_BY_A_WORKER, 'SystemPolicy')} - ShimWorkerHolds - {asked_for}",
         "MY.ShimWorkerFaults": f"(NumJobCompletions ?: 0) - {_holds('JobPolicy')} + ShimWorkerHolds",

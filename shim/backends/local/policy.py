@@ -41,10 +41,11 @@ class Tries:
     def after(self, ending: Ending) -> Again | Over:
         order = self.order
         was_killed = ending.out_of_memory and ending.code != 0
-        is_short = was_killed or ending.code == Exit.OUTGROWN
+        is_short = was_killed or ending.code == Exit.MORE_MEMORY
         if is_short and self.memory_step + 1 < len(order.jobs.needs.memory_steps):
             self.memory_step += 1
-            return Again(f"Ran out of memory. Retrying with {format_size(self.memory_mib * MIB)}.")
+            what = "Ran out of memory" if was_killed else "It may have been short of memory"
+            return Again(f"{what}. Retrying with {format_size(self.memory_mib * MIB)}.")
         if ending.code == Exit.CHECKPOINTED:
             return Again()
         if ending.code in RUN_AGAIN_AT_ONCE and self.reruns < order.jobs.reruns:

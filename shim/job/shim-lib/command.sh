@@ -27,6 +27,7 @@ run_command() {
     read_meter
     # It may be giving the command's other processes their grace. After that, as in `docker run`, nothing goes on.
     dismiss "$watcher_pid"
+    [ "$ended_ms" -lt "$deadline_ms" ] || { read_clock && ended_ms=$now_ms; }
     stop_saver
     end_command
     read_samples
@@ -92,12 +93,12 @@ tag_process() {
     ulimit -S -x "$tag" 2>/dev/null || ulimit -S -w "$tag"
 }
 
-# Prints the `PID RESIDENT_KB PEAK_KB TICKS` of each, in a subshell. mawk dies if any process ends while it is being read.
+# list_tagged [shares] prints what processes.awk does, in a subshell. mawk dies if a process ends while it is read.
 list_tagged() {
     set +f
     recall processes.awk
     for _ in 1 2 3 4; do
-        awk -v tag="$tag" "$program" /proc/[0-9]* 2>/dev/null && return $?
+        awk -v tag="$tag" -v shares="${1-}" "$program" /proc/[0-9]* 2>/dev/null && return $?
     done
     return 1
 }
@@ -139,14 +140,16 @@ end_command() {
 
 # watch_command DEADLINE_MS samples the memory, often at first for the sake of short commands, and keeps the time limit.
 watch_command() {
-    local tenths=1
+    local tenths=1 weighed_kb=0 weighed_ms=0
     trap 'stop_heartbeat; exit' USR1
     while doze "$((tenths / 10)).$((tenths % 10))"; do
         [ -n "$heartbeat_pid" ] || start_heartbeat beat_while_running
         tenths=$((tenths < 5 ? tenths * 2 : 10))
         take_sample
         read_clock
-        [ "$now_ms" -lt "$1" ] || { stop_command; stop_heartbeat; exit; }
+        # A command may wait for ever for a child that the kernel has killed.
+        count_oom_kills
+        [ "$now_ms" -lt "$1" ] && [ "$kills" -le "$kills_before" ] || { stop_command; stop_heartbeat; exit; }
         [ -d "/proc/$job_pid" ] || { signal_command KILL; kill -KILL 0; } # the job itself was killed
     done 2>/dev/null
 }

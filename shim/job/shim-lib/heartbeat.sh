@@ -57,7 +57,7 @@ bytes_moved() {
 
 # Also stops a command that was cancelled or superseded.
 beat_while_running() {
-    [ "$most_disk_kb" = 0 ] || measure_disk
+    measure_disk
     glance_at_owner || return 0
     [ "$owner" = "$execution" ] || { stop_command; exit; }
     send_logs

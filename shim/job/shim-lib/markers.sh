@@ -4,7 +4,7 @@
 NOT_THE_COMMAND=125
 
 decide_state() {
-    ! has_outgrown || { state=queued is_outgrown=yes && return $?; }
+    ! has_outgrown || { state=queued && return $?; }
     case $cause in
     '') state=succeeded ;;
     command) if [ "$command_failures" -lt "$retries" ]; then state=queued; else state=failed; fi ;;
@@ -18,7 +18,7 @@ publish() {
     local record note claimed="$quoted_markers.command.begin" marker="cp --raw '$job/exitcode' $quoted_markers.exitcode"
     [ "$state" = queued ] || decide_state
     [ "$state" != succeeded ] || reason="Every output is stored."
-    case $cause in '' | command) ;; *) [ -n "$is_outgrown" ] || exit_code='' ;; esac
+    case $cause in '' | command) ;; *) [ -n "$outgrown" ] || exit_code='' ;; esac
     log "Ending as $state."
     save_record
     record=$(print_record_copies) || crash "list its records"

@@ -18,13 +18,24 @@ count_ticks() {
     ticks=$((user + system))
 }
 
-# Raises $peak_kb and $cpu_ms in the watcher, and passes them on.
+# Raises $peak_kb and $cpu_ms in the watcher, and passes them on. Forked processes share pages. Counting those once is
+# dear, so it is done when the plain sum has grown, and otherwise seldom.
 take_sample() {
-    local sample
-    sample=$(list_tagged | awk '{ sum += $2; ticks += $4; if ($3 > most) most = $3 }
-        END { printf "%d %.0f", (sum > most ? sum : most), ticks * 10 }') && [ -n "$sample" ] || return 0
-    raise_usage "${sample% *}" "${sample#* }"
+    local sum most cpu
+    add_up_processes || return 0
+    raise_usage "$most" "$cpu"
+    if [ $((sum > peak_kb * 21 / 20 && (sum > weighed_kb * 21 / 20 || now_ms > weighed_ms + 15000))) = 1 ]; then
+        weighed_kb=$sum weighed_ms=$now_ms
+        ! add_up_processes shares || raise_usage "$sum" 0
+    fi
     printf '%15s %15s\n' "$peak_kb" "$cpu_ms" 1<>"$task/samples"
+}
+
+# add_up_processes [shares] sets the caller's $sum, $most and $cpu.
+add_up_processes() {
+    cpu=$(list_tagged "$@" | awk '{ sum += $2; ticks += $4; if ($3 > most) most = $3 }
+        END { printf "%.0f %.0f %.0f", sum, most, ticks * 10 }') && [ -n "$cpu" ] || return $?
+    sum=${cpu%% *} most=${cpu#* } && most=${most% *} cpu=${cpu##* }
 }
 
 read_samples() {
@@ -49,23 +60,25 @@ raise_usage() {
     peak_kb=$(($1 > peak_kb ? $1 : peak_kb)) cpu_ms=$(($2 > cpu_ms ? $2 : cpu_ms))
 }
 
-# Raises $disk_kb. What is to size other jobs is all that the site counts, and is also looked at while the command runs.
+# Raises $disk_kb. What is to size other jobs is all that the site counts.
 measure_disk() {
-    local now earlier=0
-    if [ "$most_disk_kb" = 0 ]; then now=$(du -skx "$task"); else now=$(du -skx "${job%/*}"); fi
+    local now earlier=0 top="${job%/*}"
+    if [ "$most_disk_kb" = 0 ]; then set -- "$task" "$top/tmp" "$top/scratch/tmp"; else set -- "$top"; fi
+    now=$(du -skxc "$@")
+    now=${now##*"$NEWLINE"}
     [ ! -s "$task/disk" ] || IFS=' ' read -r earlier <"$task/disk"
     now=${now%%"$TAB"*}
     disk_kb=$((${now:-0} > earlier ? now : earlier))
     printf '%15s\n' "$disk_kb" 1<>"$task/disk"
 } 2>/dev/null
 
-# Succeeds if the failure may be for want of what the next start will have more of.
+# Succeeds if the failure may be for want of what the next start will have more of, and sets $outgrown.
 has_outgrown() {
     local lacking="$cause"
     [ "$cause" != command ] || [ $((most_memory_mb + most_disk_kb)) = 0 ] || lacking=$(print_suspect)
     case $lacking in
-    memory) [ "$slot_memory_mb" -gt 0 ] && [ "$slot_memory_mb" -lt "$most_memory_mb" ] ;;
-    disk) [ "$slot_disk_kb" -gt 0 ] && [ "$slot_disk_kb" -lt "$most_disk_kb" ] ;;
+    memory) [ "$slot_memory_mb" -gt 0 ] && [ "$slot_memory_mb" -lt "$most_memory_mb" ] && outgrown=$EXIT_MORE_MEMORY ;;
+    disk) [ "$slot_disk_kb" -gt 0 ] && [ "$slot_disk_kb" -lt "$most_disk_kb" ] && outgrown=$EXIT_MORE_DISK ;;
     *) false ;;
     esac || return $?
     [ "$cause" = command ] || exit_code=''
@@ -73,10 +86,26 @@ has_outgrown() {
 }
 
 # A program can run short and simply exit. It deletes its temporary files; or like Java, it takes a quarter of the slot
-# for its heap. So a failure that used a fifth of a lowered request is not believed.
+# for its heap. Its words alone prove little, so past the generous request it must be seen to have used its share.
 print_suspect() {
-    awk -v is_tight=$((peak_kb * 5 > slot_memory_mb * 1024)) -v is_lowered=$((slot_memory_mb < ample_memory_mb)) '
-        /No space left on device|Disk quota exceeded/ { disk = 1 }
-        /OutOfMemoryError|heap out of memory/ { heap = 1 }
-        END { print (disk ? "disk" : is_tight && (heap || is_lowered) ? "memory" : "") }' "$task/err"
+    measure_disk
+    awk -v memory_tight=$((peak_kb * 5 > slot_memory_mb * 1024)) -v memory_low=$((slot_memory_mb < ample_memory_mb)) \
+        -v disk_tight=$((disk_kb * 2 > slot_disk_kb)) -v disk_low=$((slot_disk_kb < ample_disk_kb)) '
+        /No space left on device|Disk quota exceeded/ { said_disk = 1 }
+        /OutOfMemoryError|heap out of memory/ { said_heap = 1 }
+        END {
+            if (said_disk && (disk_tight || disk_low)) print "disk"
+            else if (memory_tight && (said_heap || memory_low)) print "memory"
+        }' "$task/err"
+}
+
+# A site stops a job that is over its request just as it evicts one.
+name_excess() {
+    read_samples
+    [ ! -s "$task/disk" ] || IFS=' ' read -r disk_kb <"$task/disk"
+    if [ $((slot_memory_mb > 0 && peak_kb > slot_memory_mb * 1024)) = 1 ]; then
+        cause=memory
+    elif [ $((slot_disk_kb > 0 && disk_kb > slot_disk_kb)) = 1 ]; then
+        cause=disk
+    fi
 }

@@ -30,7 +30,7 @@ has_checkpoints='' # `yes`, or nothing
 grace_seconds=10  # that a command has to end in
 cache_limit_kb=0 part_size_mb=0 tries=1 stall_seconds=0 memory_retries=0
 most_memory_mb=0 most_disk_kb=0 # how far a request of `auto` can grow; 0 for any other
-ample_memory_mb=0 # a slot with less has been lowered
+ample_memory_mb=0 ample_disk_kb=0 # a slot with less has been lowered
 peak_units=0      # how many of those of BusyBox's `time` make a kilobyte; 0 if it has none
 
 # From the plan, for one task
@@ -86,4 +86,4 @@ courier_pid='' second_pid='' downloads_due=0 # see courier.sh
 state=queued cause='' reason='' exit_code=''
 begun_ms=0 phase='' phase_began_ms=0 ended_ms='' fetch_ms=0 run_ms=0 upload_ms=0
 peak_kb=0 cpu_ms=0 disk_kb=0
-is_outgrown=''               # `yes` if it is to run again in a larger slot
+outgrown=''                  # the exit code that asks for a larger slot, if it needs one

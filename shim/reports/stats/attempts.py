@@ -83,6 +83,7 @@ class Execution:
     peak_memory: int | None = None
     slot_memory: int | None = None
     disk: int | None = None
+    slot_disk: int | None = None
     cpu_seconds: float | None = None
 
     @property
@@ -173,6 +174,7 @@ def _measured(attempt: Execution, record: Record, waiting_since: float) -> Execu
         peak_memory=record.peak_memory_kb * 1024 or None,
         slot_memory=record.slot_memory_mb * MIB or None,
         disk=record.disk_kb * 1024 or None,
+        slot_disk=record.slot_disk_kb * 1024 or None,
         cpu_seconds=None if record.cpu_ms is None else record.cpu_ms / 1000,
     )
 

@@ -24,6 +24,7 @@ COLUMNS = (
     *("peak_memory_bytes", "asked_memory_bytes", "suggested_memory_bytes"),
     *("disk_bytes", "asked_disk_bytes", "suggested_disk_bytes", "core_hours"),
     *("cpu_seconds", "reserved_cpu_seconds", "memory_byte_seconds", "reserved_memory_byte_seconds"),
+    *("slot_memory_bytes", "slot_disk_bytes"),
 )
 MOST_ROWS = 200
 SLOWEST = 10
@@ -78,6 +79,7 @@ def _rows(summary: Summary) -> Iterator[dict[str, Any]]:
             *(attempt.disk, attempt.request.disk, step.suggested_disk, round(attempt.core_hours, 6)),
             *(attempt.cpu_seconds, round(attempt.reserved_cpu_seconds, 3)),
             *(None if held is None else round(held), round(attempt.reserved_memory_byte_seconds)),
+            *(attempt.slot_memory, attempt.slot_disk),
         )
         yield dict(zip(COLUMNS, values, strict=True))
 

@@ -152,7 +152,8 @@ def _step_key(request: Asked) -> Hashable:
 
 
 def _step_name(attempts: Sequence[Execution]) -> str:
-    first, last = min(attempt.task for attempt in attempts), max(attempt.task for attempt in attempts)
+    tasks = sorted({attempt.task for attempt in attempts}, key=lambda task: (len(task), task))
+    first, last = tasks[0], tasks[-1]
     return attempts[0].request.step or (first if first == last else f"{first} .. {last}")
 
 

@@ -12,7 +12,7 @@ from shim.reports.stats.summary import Group, Share, Summary
 from shim.task import GIB, format_duration, format_size
 
 UNKNOWN = "-"
-_COUNTS = ("tasks", "attempts", "ok", "failed", "evicted")
+_COUNTS = ("tasks", "attempts", "ok", "failed", "evicted", "outgrew")
 _TIMES = ("queued", "fetch", "run median/max", "upload")
 
 
@@ -108,7 +108,7 @@ def attempts(listed: Iterable[Execution]) -> Table:
 
 
 def _counts(group: Group) -> list[str]:
-    outcomes = (group.outcomes[each] for each in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.EVICTED))
+    outcomes = (group.outcomes[each] for each in (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.EVICTED, Outcome.OUTGREW))
     return list(map(str, (group.task_count, len(group.attempts), *outcomes)))
 
 
@@ -135,8 +135,12 @@ def _disk(step: Group) -> str:
 
 
 def _chosen(step: Group, resource: Cause) -> str | None:
-    """What a request of `auto` last came to."""
-    return f"auto: {format_size(getattr(step.attempts[-1].request, resource))}" if step.is_auto(resource) else None
+    """What a request of `auto` came to: the least that was asked, and the largest slot."""
+    if not step.is_auto(resource):
+        return None
+    least = min(getattr(each.request, resource) for each in step.attempts if resource in each.request.auto)
+    most = max((each.slot_memory if resource is Cause.MEMORY else each.slot_disk) or 0 for each in step.attempts)
+    return f"auto: {format_size(least)}" + (f" to {format_size(most)}" if most > least else "")
 
 
 def _advice(step: Group) -> str:
