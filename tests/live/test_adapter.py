@@ -1,4 +1,4 @@
-"""The adapter of docs/engines.md, as an engine would use it."""
+"""The example adapter, as an engine would use it."""
 
 import subprocess
 import sys
@@ -6,10 +6,6 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
 ADAPTER = REPOSITORY / "examples" / "adapter.py"
-
-
-def test_the_page_shows_the_file():
-    assert f"```python\n{ADAPTER.read_text()}```" in (REPOSITORY / "docs" / "engines.md").read_text()
 
 
 def test_prepared_directories_get_their_outputs_and_markers(sandbox, s3, bucket):

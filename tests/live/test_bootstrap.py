@@ -8,6 +8,7 @@ import shutil
 import string
 import threading
 import time
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -324,6 +325,7 @@ def test_a_job_whose_keys_cannot_last_does_not_start_computing(submit, scheduler
 
 def test_an_image_that_lacks_a_utility_is_told_which(submit, scheduler, tmp_path):
     job = submit("true")
+    scheduler.submitted[0] = replace(scheduler.submitted[0], busybox=None)
     bootstrap = scheduler.submitted[0].directory / "bootstrap.sh"
     bootstrap.write_text(bootstrap.read_text().replace("/usr/bin:/bin", ""))
     (tmp_path / "bin").mkdir()
