@@ -33,8 +33,8 @@ BY_THE_SYSTEM = {"LastHoldReasonCode": 26, "LastHoldReason": "over its memory li
 SKIPPED_PLUGIN = "FILETRANSFER: Failed to execute /libexec/stash_plugin -classad: No such file or directory skipping"
 
 
-def keys(settings=None, **fields):
-    [text] = descriptions("r", [Task(**DEFAULTS | fields)], 1, load_settings(**settings or {}))
+def keys(settings=None, pack=1, **fields):
+    [text] = descriptions("r", [Task(**DEFAULTS | fields)], pack, load_settings(**settings or {}))
     found = dict(re.findall(r"^(\S+) = (.*)$", text, re.M))
     del found["MY.ShimToken"]
     return found
@@ -401,3 +401,9 @@ def test_holds_for_disk_do_not_use_up_the_growth_of_memory(provisioned, is_relea
     job = {"JobStatus": 5, "HoldReasonCode": 34, "NumHolds": 9, "NumHoldsByReason": {"JobOutOfResources": 9}}
     job["MemoryProvisioned"] = provisioned
     assert evaluate("periodic_release", job, {"max_memory": "8G"}, memory="auto") is is_released
+
+
+@pytest.mark.parametrize(("starts", "executions", "is_removed"), [(12, 12, False), (12, 1, True), (100, 100, True)])
+def test_a_pack_that_is_often_evicted_is_no_start_loop(starts, executions, is_removed):
+    job = {"JobStatus": 1, "NumShadowStarts": starts, "NumJobStarts": executions, "RemoteWallClockTime": 5 * starts}
+    assert evaluate("periodic_remove", job, pack=10) is is_removed
