@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from shim.formats import CLEANED, SIZING, Cause, State, Status
     from shim.functions.modules import needs_of, places_of
     from shim.launcher.naming import fresh_name
+    from shim.launcher.signals import handling_signals
     from shim.logs import holds_a_secret, is_logging_json, log, printable
     from shim.readers.docker_flags import split_line
     from shim.readers.local_files import left_out_of
@@ -34,16 +35,8 @@ if TYPE_CHECKING:
 # The lightest come first, since each is imported in the search for a later one's names.
 _MODULES = (
     *("errors", "logs", "formats", "task", "reports.text", "readers.docker_flags", "api.reading", "api.setup"),
-    *(
-        "api.job",
-        "api.run",
-        "api.executor",
-        "api.functions",
-        "launcher.naming",
-        "supervisor.orders",
-        "reports.why",
-        "reports.origin",
-    ),
+    *("api.job", "api.run", "api.executor", "api.functions", "launcher.naming", "launcher.signals"),
+    *("supervisor.orders", "reports.why", "reports.origin"),
     *("store", "api.software", "functions.modules", "readers.local_files"),
 )
 _WHOLE_MODULES = {"sandbox": "shim.sandbox", "wording": "shim.reports.wording"}

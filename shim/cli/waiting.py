@@ -3,10 +3,9 @@
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -47,7 +46,7 @@ def leave_or_wait(run: "api.Run", *, as_json: bool, as_many: bool = False, **lea
 def _wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool) -> int:
     """One task gives its own streams and exit code. Many give 0 if all succeeded, else 1."""
     try:
-        with _detaching_on_signals() if run.needs_a_launcher else nullcontext():
+        with api.handling_signals((signal.SIGHUP, signal.SIGTERM) if run.needs_a_launcher else (), _interrupt):
             statuses = watch(run)
         is_one = len(statuses) == 1 and not as_many
         if as_json:
@@ -74,24 +73,11 @@ def _wait_and_report(run: "api.Run", *, as_json: bool, as_many: bool) -> int:
     return first.exit_status if is_one else int(any(s.state is not api.State.SUCCEEDED for s in statuses))
 
 
-@contextmanager
-def _detaching_on_signals() -> Iterator[None]:
+def _interrupt(number: int, _: object) -> None:
     """A login that is dropped is to leave the run as Ctrl-C does."""
-
-    def interrupt(number: int, _: object) -> None:
-        if number == signal.SIGHUP:  # a write to the terminal would fail
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        raise KeyboardInterrupt
-
-    is_main = threading.current_thread() is threading.main_thread()
-    fatal = [each for each in (signal.SIGHUP, signal.SIGTERM) if is_main and signal.getsignal(each) is signal.SIG_DFL]
-    for each in fatal:
-        signal.signal(each, interrupt)
-    try:
-        yield
-    finally:
-        for each in fatal:
-            signal.signal(each, signal.SIG_DFL)
+    if number == signal.SIGHUP:  # a write to the terminal would fail
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    raise KeyboardInterrupt
 
 
 def watch(run: "api.Run") -> list[Status]:

@@ -2,7 +2,6 @@
 
 import shlex
 import signal
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -12,6 +11,7 @@ from shim.launcher.batches import Batcher
 from shim.launcher.evidence import Evidence
 from shim.launcher.loop import Launcher
 from shim.launcher.services import Services
+from shim.launcher.signals import handling_signals
 from shim.launcher.submit import environments_of, pin_all
 from shim.launcher.turns import stored_task
 from shim.launcher.wants import Request
@@ -60,18 +60,11 @@ def open_shell(launcher: Launcher, name: str, command: Sequence[str]) -> int:
 @contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
     """A terminal that is closed must leave no container and no keys."""
-    is_main = threading.current_thread() is threading.main_thread()
-    fatal = [each for each in _FATAL if is_main and signal.getsignal(each) is signal.SIG_DFL]
 
     def unwind(number: int, _: object) -> None:
-        for each in fatal:
+        for each in taken:
             signal.signal(each, signal.SIG_IGN)
         raise SystemExit(128 + number)
 
-    for each in fatal:
-        signal.signal(each, unwind)
-    try:
+    with handling_signals(_FATAL, unwind) as taken:
         yield
-    finally:
-        for each in fatal:
-            signal.signal(each, signal.SIG_DFL)
