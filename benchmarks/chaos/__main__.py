@@ -27,10 +27,13 @@ WORK = {"table": Table, "pipeline": Pipeline, "checkpoints": Checkpoints}
 )
 @click.option("--work", "kind", type=click.Choice([*WORK, "edits"]), default="table", show_default=True)
 @click.option("--pack", default=1, show_default=True)
+@click.option("--auto", is_flag=True, help="Let the shim size the memory and the disk.")
 @click.option("--unkind", is_flag=True, help="Add a broken worker, killed workers, full disks and damaged downloads.")
 @click.option("--default-intervals", is_flag=True, help="Negotiate and apply policy once a minute.")
 @click.option("--hosts", is_flag=True, help="Use a pool of several hosts, with a far store and links that are cut.")
-def main(seed: int, count: int, kind: str, pack: int, unkind: bool, default_intervals: bool, hosts: bool) -> None:
+def main(
+    seed: int, count: int, kind: str, pack: int, auto: bool, unkind: bool, default_intervals: bool, hosts: bool
+) -> None:
     """Run tasks while a seeded choice of faults is made every few seconds, run the command again, and audit it all.
 
     The seed fixes the data and the choices, and not their timing. A kind of fault that never happened is a finding.
@@ -52,6 +55,7 @@ def main(seed: int, count: int, kind: str, pack: int, unkind: bool, default_inte
         work, audit = WORK[kind](bench, chance, name, count), Audit(bench, name, os.environ["CHAOS_TOKEN"])
         flags = ["--name", name, "--image", bench.image, "--pack", str(pack), "--secret", "CHAOS_TOKEN"]
         flags += ["--submit-key", f"job_lease_duration={lease}"]
+        flags += ["--memory", "auto", "--disk", "auto"] if auto else []
         storm = storm_of(chance, name, ["run", *flags, *work.words])
         storm.rage(lambda: work.tasks_left(audit.ever_ended()), 8 if default_intervals else 2 if hosts else 1)
         storm.die_down()
