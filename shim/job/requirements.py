@@ -84,13 +84,13 @@ class JobRequirements:
         disk = SPARE_DISK + software + 2 * input_bytes
         return replace(self, disk_steps=_steps(disk, settings.max_disk, _disk_retries(settings)))
 
-    def starting_at(self, memory: int | None, disk: int | None) -> "JobRequirements":
+    def starting_at(self, memory: int, disk: int) -> "JobRequirements":
         """In bytes, for the requests that are `auto`. One that is outgrown goes straight to the generous one."""
         needs = self
-        if self.auto_memory and memory:
+        if self.auto_memory:
             needs = replace(needs, memory_steps=_from(memory // MIB, self.memory_steps))
             needs = replace(needs, ample_memory=self.memory_steps[0])
-        if self.auto_disk and disk:
+        if self.auto_disk:
             needs = replace(needs, disk_steps=_from(max(disk // MIB, self.least_disk + GIB // MIB), self.disk_steps))
             needs = replace(needs, ample_disk=self.disk_steps[0])
         return needs

@@ -1,7 +1,6 @@
 """How a run stands, for somebody who was not watching: what failed, why, and what to type next."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -30,17 +29,10 @@ def account_of(tracker: Tracker, tasks: Sequence[str]) -> Account:
     ]
     if troubles[MOST_TROUBLES:]:
         troubles[-1] = [f"Others failed in other ways. {wording.typed('why', tracker.keys.name)} explains them all."]
-    return Account(wording.tally(statuses), list(_steps(statuses)), troubles, wording.next_step(statuses))
+    steps = [wording.overview(members) for step, members in wording.by_step(statuses).items() if step]
+    return Account(wording.tally(statuses), steps, troubles, wording.next_step(statuses))
 
 
 def _with_others(lines: Sequence[str], alike: Sequence[Status]) -> list[str]:
     others = [f"The same goes for {some_of([status.task for status in alike[1:]])}."] if alike[1:] else []
     return [printable(line) for line in (*lines, *others)]
-
-
-def _steps(statuses: Sequence[Status]) -> Iterator[str]:
-    steps = defaultdict(list)
-    for status in statuses:
-        if status.step:
-            steps[status.step].append(status)
-    return map(wording.overview, steps.values())

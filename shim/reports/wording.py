@@ -35,11 +35,16 @@ def tally(statuses: Collection[Status]) -> str:
     return printable(counts(statuses).replace(" failed", f" failed ({some_of(failed, 3)})"))
 
 
-def overview(statuses: Collection[Status]) -> str:
-    """The counts; of a pipeline, `index 1/1   align 11/12, 1 failed   report blocked by align.S07`."""
+def by_step(statuses: Iterable[Status]) -> dict[str | None, list[Status]]:
     steps = defaultdict(list)
     for status in statuses:
         steps[status.step].append(status)
+    return steps
+
+
+def overview(statuses: Collection[Status]) -> str:
+    """The counts; of a pipeline, `index 1/1   align 11/12, 1 failed   report blocked by align.S07`."""
+    steps = by_step(statuses)
     if None in steps or len(steps) > MOST_STEPS:
         return counts(statuses)
     return printable("   ".join(f"{step} {_of_step(members)}" for step, members in steps.items()))

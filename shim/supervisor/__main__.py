@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,7 @@ class StopError(BaseException):
 
 class End(NamedTuple):
     status: int
-    letter: list[str]
+    letter: Iterable[str]
 
 
 def main(path: Path) -> int:
@@ -65,15 +66,21 @@ def _carry_out(order: Order, path: Path) -> int:
                 except Exception as error:  # nobody is there to see it
                     traceback.print_exc()
                     end = End(NOT_THE_COMMAND, mail.of_a_halt(order.run, repr(error), path.with_name(LOG)))
-            log.info(end.letter[0])
-            if order.notify:  # after any other status, HTCondor sends a plain e-mail of its own
-                return 0 if mail.send(order.notify, end.letter) else end.status or NOT_THE_COMMAND
-            return end.status
+            return _report(end, order.notify)
         except StopError:
             if path.exists() and _is_to_start_again(services, order, path.stem):
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
                 signal.raise_signal(signal.SIGTERM)
             return 0
+
+
+def _report(end: End, address: str | None) -> int:
+    """After any status but 0, HTCondor sends that address a plain e-mail of its own."""
+    paragraphs = iter(end.letter)
+    log.info(headline := next(paragraphs))
+    if not address:
+        return end.status
+    return 0 if mail.send(address, [headline, *paragraphs]) else end.status or NOT_THE_COMMAND
 
 
 def _stop(*_: object) -> None:

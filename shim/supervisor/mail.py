@@ -3,7 +3,7 @@
 import re
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from email.message import EmailMessage
 from pathlib import Path
 
@@ -18,23 +18,26 @@ SEND_SECONDS = 60
 LAST_LINES = 30
 
 
-def of_a_run(tracker: Tracker, watched_since: float) -> list[str]:
-    """Its time counts from the first submission that was still under way when the supervisor came."""
+def of_a_run(tracker: Tracker, watched_since: float) -> Iterator[str]:
+    """Its time counts from the first submission that was still under way when the supervisor came.
+
+    Only the paragraphs after the first read the tasks' records.
+    """
     notes = (
         (batch, note) for batch in tracker.members.batches.values() for each in batch.notes.values() for note in each
     )
     began = min([watched_since, *(batch.created for batch, note in notes if note.written >= watched_since)])
     seconds = max(0, time.time() - began)
     tasks, name = tracker.members.present(), tracker.keys.name
+    yield f"{name} ended after {format_duration(seconds)}: {wording.tally(tracker.statuses(tasks, most_reasons=0))}."
     account = account_of(tracker, tasks)
     paragraphs = [
-        [f"{name} ended after {format_duration(seconds)}: {account.counts}."],
         account.steps,
         *account.troubles,
         list(oversized(tracker, tasks)),
         [f"Next: {account.next_step}", f"For what it cost: {wording.typed('stats', name)}"],
     ]
-    return ["\n".join(lines) for lines in paragraphs if lines]
+    yield from ("\n".join(lines) for lines in paragraphs if lines)
 
 
 def of_an_engine(name: str, seconds: float, status: int, printed: Path) -> list[str]:

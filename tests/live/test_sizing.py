@@ -15,6 +15,7 @@ from shim.launcher import loop, sizing
 from shim.task import GIB, MIB
 from tests.support.condor import parsed
 from tests.support.fixtures import every_shell
+from tests.support.waiting import eventually
 
 
 def holding(megabytes):
@@ -239,6 +240,21 @@ def test_a_full_disk_is_believed_only_of_a_lowered_request(store, scheduler, in_
     pool.map(alike[1:])
     assert in_a_slot(128, disk=1100) == Exit.MORE_DISK
     assert in_a_slot(128, disk=9000) == 0
+
+
+@pytest.mark.parametrize(("slot_memory", "outcome"), [(20, "outgrew"), (2000, "evicted")])
+def test_a_job_that_is_stopped_while_over_its_slot_is_not_called_evicted(
+    submit, scheduler, tmp_path, slot_memory, outcome
+):
+    (ad := tmp_path / "machine.ad").write_text(f"Memory = {slot_memory}\nDisk = 10000000\n")
+    submit("dd if=/dev/zero bs=60M count=1 | sleep 60", memory="auto")
+    process = scheduler.start(env={"_CONDOR_MACHINE_AD": str(ad)})
+    eventually(
+        lambda: any(int(f"0{each.read_text()[:15].strip()}") > 50_000 for each in process.scratch.rglob("samples"))
+    )
+    process.terminate()
+    scheduler.finish(process, requeue=True)
+    assert [each["outcome"] for each in attempts()][:1] == [outcome]
 
 
 def test_a_pack_goes_on_and_only_what_outgrew_runs_again(store, scheduler, in_a_slot, tmp_path):

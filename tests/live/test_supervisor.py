@@ -62,6 +62,7 @@ def pool(_own, _reachable_python, sandbox_environment, monkeypatch, tmp_path):
     for name, value in _reachable_python[1].items():
         monkeypatch.setenv(name, value)
     (tmp_path / "p.yaml").write_text(PIPELINE)
+    (_own.directory / "pool/log/mail").unlink(missing_ok=True)
     return select(_own, monkeypatch)
 
 
@@ -81,10 +82,41 @@ def test_a_detached_pipeline_outlives_the_schedd_sends_one_mail_and_leaves_no_ke
     assert store.get(f"runs/{run.name}/sum/all") == b"1\n2\n18\n"
     run.until_gone()
     assert secrets_on_disk(pool) == []
-    mail = eventually(lambda: (kept := pool.directory / "pool/log/mail").exists() and kept.read_text(), 20)
+    mail = mail_about(run, pool)
     assert mail.count("me@example.org") == 1, mail
     assert re.search(rf"^{run.name} ended after \w+: \d done\.$", mail, re.M), mail
     assert f"Next: `shim fetch {run.name}`" in mail
+
+
+def with_a_bug_in(function, pool, monkeypatch):
+    """Supervisors then start through a Python in which that function raises."""
+    module, _, name = function.partition(":")
+    program = f"import runpy, {module} as m; m.{name} = lambda *_: 1 / 0; runpy.run_module('shim.supervisor')"
+    (python := pool.directory / f"python-{name}").write_text(
+        f'#!/bin/sh\n[ "$3" != shim.supervisor ] || set -- -Pc "{program}" "$4"\nexec {sys.executable} "$@"\n'
+    )
+    python.chmod(0o755)
+    monkeypatch.setattr(sys, "executable", str(python))
+
+
+def mail_about(run, pool):
+    kept = pool.directory / "pool/log/mail"
+    return eventually(lambda: kept.exists() and run.name in (text := kept.read_text()) and text, 30)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        ("shim.launcher:Launcher.turn", "{} has not ended, and its supervisor has given up"),
+        ("shim.reports.oversized:oversized", 'JobBatchName = "{}"'),  # HTCondor's own, since the run did end
+    ],
+)
+def test_a_bug_in_the_supervisor_still_brings_a_true_mail(function, expected, pool, run, monkeypatch):
+    with_a_bug_in(function, pool, monkeypatch)
+    run("--notify", "me@example.org", "--image", pool.image, "--", "true")
+    assert expected.format(run.name) in mail_about(run, pool)
+    run.until_gone()
+    assert secrets_on_disk(pool) == []
 
 
 def test_a_detached_run_sizes_itself(pool, run):

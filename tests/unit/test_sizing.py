@@ -32,7 +32,7 @@ def needs(**fields):
 
 def reserved(first, peaks):
     """In all, by tasks that each climb the real steps until they fit; and the share of them that ran again."""
-    steps = [step * MIB for step in needs(memory="auto").starting_at(first, None).memory_steps]
+    steps = [step * MIB for step in needs(memory="auto").starting_at(first, 0).memory_steps]
     climbs = [steps[: 1 + sum(step < peak for step in steps)] for peak in peaks]
     return sum(map(sum, climbs)), mean(len(each) > 1 for each in climbs)
 
@@ -101,7 +101,7 @@ def test_the_generous_request_is_never_more_than_a_machine_or_the_setting_allows
     fitted = machines.admit(needs(memory="auto", disk="auto", cpus=2), [small, too_few_cores], load_settings())
     assert (fitted.memory_steps, fitted.disk_steps) == ((1408,), (3686,))
     assert needs(memory="auto", settings={"max_memory": "1G"}).memory_steps == (1024,)
-    assert needs(memory="auto", settings={"max_memory": "9G"}).starting_at(256 * MIB, None).memory_steps == (
+    assert needs(memory="auto", settings={"max_memory": "9G"}).starting_at(256 * MIB, 0).memory_steps == (
         *(256, 2048, 4096, 8192, 9216),
     )
 

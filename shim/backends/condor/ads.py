@@ -160,7 +160,7 @@ def _explain_hold(ad: Ad, hold: str, stderr: str) -> tuple[Cause, str]:
         case Meaning.IMAGE:
             return Cause.IMAGE, f"The image cannot be used: {said}"
         case Meaning.WORKER:
-            return Cause.IMAGE, f"The worker could not start the container: {said}"
+            return Cause.IMAGE, f"HTCondor could not start the job: {said}"
         case Meaning.TRANSFER | Meaning.SPOOLING:
             cause = Cause.IMAGE if ".sif" in said else Cause.INPUT
             return cause, f"HTCondor cannot fetch a URL or move the job's own files: {said}"
