@@ -68,9 +68,10 @@ def submit_loop(bench: Bench) -> Iterator[Row]:
 
 def cancelling(bench: Bench) -> Iterator[Row]:
     def cancel_and_clean(count: int) -> tuple[Cost, Cost]:
-        output(*bench.run_words(name := new_name(), count, "--detach", *NEVER_MATCH), "--", "true")
-        costs = cost(*SHIM, "cancel", name), cost(*SHIM, "clean", name)
-        assert name not in output(*SHIM, "list")
+        alone = {"SHIM_ROOT": f"s3://shim/{new_name()}"}  # `clean` reads the record of every run under the root
+        output(*bench.run_words(name := new_name(), count, "--detach", *NEVER_MATCH), "--", "true", **alone)
+        costs = cost(*SHIM, "cancel", name, **alone), cost(*SHIM, "clean", name, **alone)
+        assert name not in output(*SHIM, "list", **alone)
         drain()
         return costs
 

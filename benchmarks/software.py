@@ -17,7 +17,9 @@ LIST = ("--conda", "python=3.12,numpy,scikit-learn")
 IMAGE_PACKAGES = ("bash", "coreutils", "findutils", "mawk", "python3-sklearn", "python3-matplotlib", "r-base-core")
 LEAST_IMAGE_MB = 150
 # A reaped child's time is added to its parent's. So that of the task's shell holds all before the command.
-_CPU_SO_FAR = """awk '{ print ($14 + $15 + $16 + $17) / 100 }' /proc/$PPID/stat"""
+_CPU_SO_FAR = """pid=$PPID
+until grep -q -e --task /proc/$pid/cmdline; do pid=$(awk '{ print $4 }' /proc/$pid/stat); done
+awk '{ print ($14 + $15 + $16 + $17) / 100 }' /proc/$pid/stat"""
 
 
 def environments(bench: Bench) -> Iterator[Row]:
@@ -42,6 +44,7 @@ def environments(bench: Bench) -> Iterator[Row]:
         return seconds
 
     ours, theirs = in_turn(lambda: float(output(*SHIM, "run", *LIST, "--script", _CPU_SO_FAR)), offline_install)
+    assert ours > 0.1, "that was not the process that unpacks the environment"
     work = "A job's scikit-learn environment, fetched and ready, beside an offline micromamba install"
     yield work, f"{ours:.1f} s of CPU", f"{theirs:.1f} s", f"{ours / theirs:.2f} times the CPU"
 
