@@ -212,6 +212,27 @@ def test_published_shapes_give_the_local_executors_files(run, image, tmp_path, m
     assert jobs_of(run) == 12
 
 
+@pytest.mark.parametrize("parser", ["v1", "v2"])
+def test_a_config_that_names_the_executor_itself_keeps_a_modules_binaries(run, image, tmp_path, monkeypatch, parser):
+    monkeypatch.setenv("NXF_SYNTAX_PARSER", parser)
+    files = {
+        "main.nf": "include { WHO } from './who/main.nf'\nworkflow { WHO().view() }",
+        "who/main.nf": "process WHO {\n output: stdout\n script: 'whose'\n}",
+        "who/resources/usr/bin/whose": "#!/bin/sh\necho of the module",
+        "bin/whose": "#!/bin/sh\necho of the project",
+        "nextflow.config": "nextflow.enable.moduleBinaries = true",
+        "own.config": "process.executor = 'awsbatch'",
+        "blinding.config": "aws.batch.platformType = 'ec2'",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+        (tmp_path / name).chmod(0o755)
+    assert "of the module" in finish(words_for(run, image, "main.nf", "-c", "own.config"))
+    refused = start(words_for(run, image, "main.nf", "-c", "blinding.config"))
+    assert ("Leave aws.batch.platformType out" in refused.communicate()[0], refused.returncode) == (True, 1)
+
+
 PACKAGED = """
 process FROM_A_FILE {
     conda "${moduleDir}/environment.yml"

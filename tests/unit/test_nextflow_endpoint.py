@@ -83,7 +83,7 @@ def until(condition):
 
 class Endpoint:
     def __init__(self, notes):
-        self.notes, self.objects = notes, {}
+        self.notes, self.objects, self.has_hook = notes, {}, True
         self.executors = {None: NotingExecutor("run"), "gpu": NotingExecutor("run-gpu")}
         self.executor, self.batch = self.executors[None], BatchService("run", self.open_executor, notes)
 
@@ -125,12 +125,16 @@ class Endpoint:
             return response.status
 
     def read_text(self, _, url):
+        """Where Nextflow has written a wrapper, its hook has written notes."""
+        if self.has_hook and not (notes := self.notes / f"{''.join(url.split('/')[-3:-1])}.json").exists():
+            notes.write_text("{}")
         return self.objects.get(url, "### name: 'STEP (1)'" if url.endswith("/.command.run") else None)
 
     def task_of(self, wrapper="", notes=None, **request):
         """The task of a job with this wrapper, or the reason why it has none."""
         self.objects["s3://work/ab/cd/.command.run"] = wrapper
-        (self.notes / "abcd.json").write_text(json.dumps(notes or {}))
+        if notes:
+            (self.notes / "abcd.json").write_text(json.dumps(notes))
         job_id = self.submit(containerOverrides=launch_of("s3://work/ab/cd"), **request)
         until(lambda: self.detail(job_id)["status"] != "RUNNABLE")
         return self.detail(job_id).get("statusReason") or self.executor.maps[-1][0]
@@ -348,6 +352,12 @@ def test_scratch_is_the_jobs_own_directory_unless_it_is_in_a_volume(endpoint, sc
 
 def test_a_wrapper_that_would_store_nothing_is_refused(endpoint):
     assert "`scratch false`" in endpoint.task_of("    NXF_SCRATCH=''\n")
+
+
+def test_a_task_that_the_hook_did_not_see_is_refused(endpoint):
+    endpoint.has_hook = False
+    assert "Leave aws.batch.platformType out" in endpoint.task_of()
+    assert not endpoint.executor.maps
 
 
 def test_conda_specs_take_the_images_place(endpoint):

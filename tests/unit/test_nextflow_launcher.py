@@ -32,7 +32,8 @@ def install(tmp_path, monkeypatch):
 
 
 def test_the_config_is_quoted_and_holds_no_keys():
-    assert config_text(STORE).splitlines()[1:5] == [
+    assert config_text(STORE).splitlines()[1:6] == [
+        "process.executor = 'awsbatch'",
         "process.queue = 'shim-default'",
         "aws.region = 'us-east-1'",
         r"aws.client.endpoint = 'http://127.0.0.1:9/it\'s'",

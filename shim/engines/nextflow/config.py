@@ -33,8 +33,8 @@ _CHECK_OF_SECRETS = """{
 
 
 def config_text(store: StoreAccess, secrets: Sequence[str] = ()) -> str:
-    options = {"process.queue": DEFAULT_QUEUE, "aws.region": store.region}
-    lines = [f"process.executor = new GroovyShell().evaluate(new File({_string(str(HOOK))}))\n"]  # gives 'awsbatch'
+    options = {"process.executor": "awsbatch", "process.queue": DEFAULT_QUEUE, "aws.region": store.region}
+    lines = [f"aws.batch.platformType = new GroovyShell().evaluate(new File({_string(str(HOOK))}))\n"]
     lines += [f"{name} = {_string(value)}\n" for name, value in options.items()]
     if store.endpoint:
         lines += [f"aws.client.endpoint = {_string(store.endpoint)}\n", "aws.client.s3PathStyleAccess = true\n"]

@@ -1,7 +1,7 @@
 // Runs inside Nextflow, and notes for each task what Nextflow tells Batch nothing of. notes.py reads that.
 //
-// The config takes this script's value for the executor's name. Nextflow asks for that while it builds the processes,
-// which is the one time that a config's code can reach them all, with every directive and selector applied.
+// The config takes this script's value for aws.batch.platformType, which a user's own config has no reason to set.
+// Nextflow reads that before it starts the processes, so this can reach them all, with every selector applied.
 
 import groovy.json.JsonOutput
 import java.nio.file.FileSystems
@@ -24,7 +24,7 @@ class ShimHook {
                 session.dag.vertices*.process.findAll { it?.executor?.name == EXECUTOR }.each { adapt(it) }
             }
         }
-        return EXECUTOR
+        return 'ec2' // the default
     }
 
     void adapt(process) {

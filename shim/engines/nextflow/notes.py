@@ -4,6 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from shim.api import InvalidInputError
+
 HOOK = Path(__file__).with_name("hook.groovy")
 FOLDER_VARIABLE = "SHIM_NEXTFLOW_NOTES"
 
@@ -25,10 +27,11 @@ class Notes(BaseModel):
     module: Module | None = None
 
 
-def read_notes(folder: Path, workdir: str) -> Notes | None:
+def read_notes(folder: Path, workdir: str) -> Notes:
     """They are named by the task's hash, as the last two parts of its work directory are."""
     task_hash = "".join(workdir.rstrip("/").split("/")[-2:])
     try:
         return Notes.model_validate_json((folder / f"{task_hash}.json").read_bytes())
     except FileNotFoundError:
-        return None
+        problem = "Nextflow has told the shim nothing of this task's packages, module binaries and local inputs."
+        raise InvalidInputError(f"{problem} Leave aws.batch.platformType out of your config.") from None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shim.api import InvalidInputError, Task, log
+from shim.api import InvalidInputError, Task
 from shim.engines.nextflow import objects, packages
 from shim.engines.nextflow.local_inputs import LocalInputs
 from shim.engines.nextflow.notes import Notes, read_notes
@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 # job/run.sh names the same.
 _MODULE = ".shim-nextflow-module"
 _EXECUTABLES = ".shim-nextflow-executables"
-_NO_NOTES = (
-    "Nextflow has not told the shim of its processes, so `conda`, module binaries and executable local inputs are "
-    "not served. Leave `executor = 'awsbatch'` out of your own config: the shim sets it."
-)
 
 
 class Preparer:
@@ -32,13 +28,12 @@ class Preparer:
         self._folder = folder
         self._local_inputs = LocalInputs()
         self._lock = threading.Lock()
-        self._has_warned = False
 
     def task(self, s3: "S3Client", given: Mapping[str, Any]) -> Task:
         workdir = given["workdir"] or workdir_named_in(given["command"])
         if not workdir:
             return Task(**with_stand_in(given))
-        script, notes = read_script(s3, workdir), self._notes(workdir)
+        script, notes = read_script(s3, workdir), read_notes(self._folder, workdir)
         fields = {**given, **self._software(given["image"], script, notes), "inputs": []}
         fields["disk"] = given["disk"] or disk_for(s3, script, workdir)
         fields["env"] = ({"SHIM_STEP": script.process} if script.process else {}) | given["env"]
@@ -52,15 +47,6 @@ class Preparer:
         if listed := self._list_executables(s3, notes):
             fields["inputs"].append({"source": str(listed), "name": _EXECUTABLES})
         return Task(**with_stand_in(fields))
-
-    def _notes(self, workdir: str) -> Notes:
-        if notes := read_notes(self._folder, workdir):
-            return notes
-        with self._lock:
-            if not self._has_warned:
-                self._has_warned = True
-                log.warning(_NO_NOTES)
-        return Notes()
 
     def _software(self, image: str, script: WrapperScript, notes: Notes) -> dict[str, Any]:
         if notes.conda:

@@ -30,7 +30,7 @@ print(json.dumps({"config": Path(config_file).read_text(), "work": os.environ["N
 def submit(job):
     """Returns the id of the job, or of each in an array, with its name."""
     name, work = job["name"], job["workdir"]
-    for workdir, notes in job.get("notes", {}).items():
+    for workdir, notes in job.get("notes", {work: {}}).items():
         if folder := os.environ.get("SHIM_NEXTFLOW_NOTES"):
             Path(folder, "".join(workdir.split("/")[-2:]) + ".json").write_text(json.dumps(notes))
     assert not batch.describe_job_definitions(jobDefinitionName=name)["jobDefinitions"]
