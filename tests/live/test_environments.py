@@ -363,3 +363,34 @@ def test_a_script_completes_the_environment_once_and_spares_the_cache(local, sto
     assert local("--conda", "plain", "--", "plain").stdout == "plain 1\n"
     script.write_text("echo no such site >&2; false")
     assert "The environment's script failed: no such site" in local("--conda", "plain,setup.sh", "--", "plain").stderr
+
+
+INTERRUPTED_PACKING = """
+import os, signal, sys, time
+from pathlib import Path
+from shim.software.packages import archive
+
+def interrupt(*arguments, add=archive.tarfile.TarFile.addfile):
+    add(*arguments)
+    time.sleep(0.5)  # for zstd to be ready for it
+    try:
+        os.killpg(0, signal.SIGINT)
+        time.sleep(30)
+    finally:
+        time.sleep(0.5)  # and to be gone
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+archive.tarfile.TarFile.addfile = interrupt
+try:
+    archive.pack(Path(sys.argv[1]), None)
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
+
+
+def test_ctrl_c_while_an_environment_is_packed_is_no_failure_of_zstd(tmp_path):
+    for folder in ("conda-meta", "bin"):
+        (tmp_path / "prefix" / folder).mkdir(parents=True)
+    command = [sys.executable, "-c", INTERRUPTED_PACKING, tmp_path / "prefix"]
+    done = subprocess.run(command, start_new_session=True, capture_output=True, text=True)
+    assert done.returncode == 130, done.stderr

@@ -36,7 +36,10 @@ def pack(prefix: Path, python: str | None) -> tuple[Path, int]:
         for program in ("bash", "zstd"):
             base.copy_program(program, top / ".shim")
         command = [str(top / ".shim/bin/zstd"), "-3", "-T2", "--quiet", "-o", str(top / TREE)]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as zstd:
+        # If Ctrl-C reached it too, the broken pipe would hide the interruption.
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0, process_group=0
+        ) as zstd:
             assert zstd.stdin
             with suppress(BrokenPipeError):
                 size = _write_tar(prefix, zstd.stdin, LAST_MEMBER)
