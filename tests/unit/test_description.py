@@ -403,7 +403,10 @@ def test_holds_for_disk_do_not_use_up_the_growth_of_memory(provisioned, is_relea
     assert evaluate("periodic_release", job, {"max_memory": "8G"}, memory="auto") is is_released
 
 
-@pytest.mark.parametrize(("starts", "executions", "is_removed"), [(12, 12, False), (12, 1, True), (100, 100, True)])
+@pytest.mark.parametrize(
+    ("starts", "executions", "is_removed"),
+    [(12, 12, False), (36, 26, False), (12, 1, True), (62, 26, True), (100, 100, True)],
+)
 def test_a_pack_that_is_often_evicted_is_no_start_loop(starts, executions, is_removed):
     job = {"JobStatus": 1, "NumShadowStarts": starts, "NumJobStarts": executions, "RemoteWallClockTime": 5 * starts}
     assert evaluate("periodic_remove", job, pack=10) is is_removed

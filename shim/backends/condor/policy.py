@@ -90,8 +90,9 @@ def policy_keys(jobs: JobSet, settings: Settings) -> dict[str, str]:
     run_again = f"{_exited_with(RUN_AGAIN_AT_ONCE)} && NumJobCompletions <= {jobs.reruns}"
     starts = _STARTS_SHORT_OF_THE_BOOTSTRAP if jobs.needs.checkpoints else _FRUITLESS_STARTS
     too_often = f"(NumVacatesByReason.SingularityTestFailed ?: 0) >= {MAX_FAILED_STARTS} || {starts} >= {MAX_STARTS}"
-    # A pack keeps the tasks that it has finished, so even its brief starts get somewhere.
-    brief_starts = _STARTS_SHORT_OF_THE_BOOTSTRAP if jobs.pack > 1 else starts
+    # A pack keeps its finished tasks, as a checkpoint its progress. So each start that ran excuses one that did not.
+    keeps_progress = jobs.pack > 1 or jobs.needs.checkpoints
+    brief_starts = f"{_STARTS_SHORT_OF_THE_BOOTSTRAP} - (NumJobStarts ?: 0)" if keeps_progress else starts
     too_brief = f"{brief_starts} >= {MAX_BRIEF_STARTS} && RemoteWallClockTime < 30 * NumShadowStarts"
     keys = {
         "MY.ShimHold": meaning_expression("HoldReason"),
