@@ -21,8 +21,7 @@ class Account(NamedTuple):
     next_step: str
 
 
-def account_of(tracker: Tracker, tasks: Sequence[str]) -> Account:
-    statuses = tracker.statuses(tasks, most_reasons=0)
+def account_of(tracker: Tracker, statuses: Sequence[Status]) -> Account:
     troubled = [status.task for status in statuses if status.state in _TROUBLED]
     troubles = [
         _with_others(lines, alike) for alike, lines in islice(why.explain(tracker, troubled), MOST_TROUBLES + 1)

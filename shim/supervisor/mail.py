@@ -21,7 +21,7 @@ LAST_LINES = 30
 def of_a_run(tracker: Tracker, watched_since: float) -> Iterator[str]:
     """Its time counts from the first submission that was still under way when the supervisor came.
 
-    Only the paragraphs after the first read the tasks' records.
+    The paragraphs after the first cost more requests, and are composed only if they are asked for.
     """
     notes = (
         (batch, note) for batch in tracker.members.batches.values() for each in batch.notes.values() for note in each
@@ -29,8 +29,9 @@ def of_a_run(tracker: Tracker, watched_since: float) -> Iterator[str]:
     began = min([watched_since, *(batch.created for batch, note in notes if note.written >= watched_since)])
     seconds = max(0, time.time() - began)
     tasks, name = tracker.members.present(), tracker.keys.name
-    yield f"{name} ended after {format_duration(seconds)}: {wording.tally(tracker.statuses(tasks, most_reasons=0))}."
-    account = account_of(tracker, tasks)
+    statuses = tracker.statuses(tasks, most_reasons=0)
+    yield f"{name} ended after {format_duration(seconds)}: {wording.tally(statuses)}."
+    account = account_of(tracker, statuses)
     paragraphs = [
         account.steps,
         *account.troubles,

@@ -51,7 +51,8 @@ class Statistics:
             raise InvalidInputError(self.nothing_yet)
         if form == "text":
             return as_text(self._summary, most_rows)
-        return as_html(self._summary, Recipe(self._tracker, self._tasks), account_of(self._tracker, self._tasks))
+        summary, recipe = self._summary, Recipe(self._tracker, self._tasks)
+        return as_html(summary, recipe, account_of(self._tracker, self._tracker.statuses(self._tasks, most_reasons=0)))
 
 
 def as_csv(summary: Summary) -> str:
