@@ -1,7 +1,7 @@
 """What must hold after any run, whatever its tasks were."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -52,10 +52,11 @@ class Audit:
         self.await_leases()
         failures = self.failures()
         click.echo(f"Failures that were not the command's, before a rerun: {dict(Counter(c for c, _ in failures))}")
-        shapes = {reason: re.sub(r"\d+", "N", reason) for _, reason in failures}
-        examples = {shape: reason for reason, shape in shapes.items()}
-        for shape, count in Counter(shapes[reason] for _, reason in failures).most_common(8):
-            click.echo(f"  {count} times, like: {examples[shape][:300]}")
+        alike = defaultdict(list)
+        for _, reason in failures:
+            alike[re.sub(r"\d+", "N", reason)].append(reason)
+        for reasons in sorted(alike.values(), key=len, reverse=True)[:8]:
+            click.echo(f"  {len(reasons)} times, like: {reasons[-1][:300]}")
         logs = [each.url for each in self.store.objects(self.run_index.run.prefix) if each.url.endswith("/log")]
         stopped = concurrently(lambda url: b"] Stopped: " in self.store.read(url, MAX_RECORD_BYTES), logs)
         click.echo(f"{sum(stopped)} executions found that another had taken their place.")
