@@ -410,3 +410,12 @@ def test_holds_for_disk_do_not_use_up_the_growth_of_memory(provisioned, is_relea
 def test_a_pack_that_is_often_evicted_is_no_start_loop(starts, executions, is_removed):
     job = {"JobStatus": 1, "NumShadowStarts": starts, "NumJobStarts": executions, "RemoteWallClockTime": 5 * starts}
     assert evaluate("periodic_remove", job, pack=10) is is_removed
+
+
+@pytest.mark.parametrize(
+    ("starts", "executions", "is_removed"),
+    [(36, 26, False), (500, 450, False), (12, 1, True), (62, 26, True), (500, 400, True)],
+)
+def test_nor_is_a_task_that_often_restarts_from_its_checkpoint(starts, executions, is_removed):
+    job = {"JobStatus": 1, "NumShadowStarts": starts, "NumJobStarts": executions, "RemoteWallClockTime": 5 * starts}
+    assert evaluate("periodic_remove", job, checkpoint="state") is is_removed
