@@ -404,18 +404,20 @@ def test_holds_for_disk_do_not_use_up_the_growth_of_memory(provisioned, is_relea
 
 
 @pytest.mark.parametrize(
-    ("starts", "executions", "is_removed"),
-    [(12, 12, False), (36, 26, False), (12, 1, True), (62, 26, True), (100, 100, True)],
+    ("fields", "starts", "executions", "is_removed"),
+    [
+        ({"pack": 10}, 12, 12, False),
+        ({"pack": 10}, 36, 26, False),
+        ({"pack": 10}, 12, 1, True),
+        ({"pack": 10}, 62, 26, True),
+        ({"pack": 10}, 100, 100, True),
+        ({"checkpoint": "state"}, 36, 26, False),
+        ({"checkpoint": "state"}, 500, 450, False),
+        ({"checkpoint": "state"}, 12, 1, True),
+        ({"checkpoint": "state"}, 62, 26, True),
+        ({"checkpoint": "state"}, 500, 400, True),
+    ],
 )
-def test_a_pack_that_is_often_evicted_is_no_start_loop(starts, executions, is_removed):
+def test_an_often_evicted_job_that_keeps_its_progress_is_no_start_loop(fields, starts, executions, is_removed):
     job = {"JobStatus": 1, "NumShadowStarts": starts, "NumJobStarts": executions, "RemoteWallClockTime": 5 * starts}
-    assert evaluate("periodic_remove", job, pack=10) is is_removed
-
-
-@pytest.mark.parametrize(
-    ("starts", "executions", "is_removed"),
-    [(36, 26, False), (500, 450, False), (12, 1, True), (62, 26, True), (500, 400, True)],
-)
-def test_nor_is_a_task_that_often_restarts_from_its_checkpoint(starts, executions, is_removed):
-    job = {"JobStatus": 1, "NumShadowStarts": starts, "NumJobStarts": executions, "RemoteWallClockTime": 5 * starts}
-    assert evaluate("periodic_remove", job, checkpoint="state") is is_removed
+    assert evaluate("periodic_remove", job, **fields) is is_removed
